@@ -1,0 +1,1 @@
+"""Conversion of trained networks to ONNX and to TensorRT engines."""

@@ -1,0 +1,22 @@
+"""Changes faces so that people still recognise them and face-recognition models do so less."""
+
+from mirage_sdk.errors import BackendError, InputError, MirageError, ModelError
+from mirage_sdk.faces import Face, FaceDetector
+from mirage_sdk.pictures import PackedPicture, YuvPicture
+from mirage_sdk.protector import Protector, Result, Stream
+from mirage_sdk.yunet import YuNetDetector
+
+__all__ = [
+    "BackendError",
+    "Face",
+    "FaceDetector",
+    "InputError",
+    "MirageError",
+    "ModelError",
+    "PackedPicture",
+    "Protector",
+    "Result",
+    "Stream",
+    "YuNetDetector",
+    "YuvPicture",
+]

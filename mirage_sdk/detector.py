@@ -1,0 +1,118 @@
+"""The built-in face detector: scan a pyramid for candidates, then look closely at each."""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from mirage_sdk import detector_outputs as outputs
+from mirage_sdk.arrays import Array
+from mirage_sdk.backends.contract import MAX_SCAN_SIDE, Backend
+from mirage_sdk.faces import Face, distinct, distinct_faces
+from mirage_sdk.geometry import cut, roll_of
+from mirage_sdk.pictures import Picture
+
+SMALLEST_FACE = 12  # in the scanner's input
+THRESHOLD = 0.5
+_PYRAMID_STEP = 4
+_LAST_LEVEL_SIDE = 32  # at this short side, a face that overfills the frame is still in range
+_TILE_OVERLAP = 96
+_CANDIDATE_LOGIT = -2.5
+_SECOND_LOOK_LOGIT = -2.0
+
+
+def find_faces(
+    backend: Backend,
+    picture: Picture,
+    min_face: int,
+    threshold: float = THRESHOLD,
+    quarter_turns: Sequence[int] = (0,),
+) -> list[Face]:
+    """Faces that are within about 45 degrees of upright after one of the `quarter_turns`."""
+    levels = list(_pyramid(picture, SMALLEST_FACE / min_face))
+    faces = []
+    for turns in quarter_turns:
+        found = [_scan(backend, level, picture.shape, turns) for level in levels]
+        candidates, logits = (np.concatenate(part) for part in zip(*found, strict=True))
+        kept = distinct(outputs.candidate_boxes(candidates), logits, max_overlap=0.5)
+        faces += locate(backend, picture, candidates[kept], threshold)
+    return distinct_faces(faces)
+
+
+def candidate_of(face: Face) -> Array:
+    """A known face as a candidate, to look at it again."""
+    return np.array([*face.centre, face.size, roll_of(face.landmarks)])
+
+
+def locate(backend: Backend, picture: Picture, candidates: Array, threshold: float) -> list[Face]:
+    """The candidates that are faces. A second look, centred by the first, steadies landmarks."""
+    first = [
+        (logit, Face(tuple(box), landmarks))
+        for logit, box, landmarks in _look(backend, picture, list(candidates), _SECOND_LOOK_LOGIT)
+    ]
+    second = _look(backend, picture, [candidate_of(face) for _, face in first], -np.inf)
+    faces = []
+    for (first_logit, _), (logit, box, landmarks) in zip(first, second, strict=True):
+        score = 0.5 + 0.5 * float(np.tanh((first_logit + logit) / 4))  # sigmoid of their mean
+        if score >= threshold:
+            faces.append(Face(tuple(box), landmarks, score))
+    return faces
+
+
+def _look(
+    backend: Backend, picture: Picture, candidates: Sequence[Array], min_logit: float
+) -> list[tuple[float, Array, Array]]:
+    if not candidates:
+        return []
+    placements = [outputs.locator_placement(candidate) for candidate in candidates]
+    size = outputs.LOCATOR_SIZE, outputs.LOCATOR_SIZE
+    crops = np.stack([picture.to_grey(cut(picture.plane, each, size)) for each in placements])
+    return [
+        (float(row[0]), *outputs.decode_face(row[1:], placement))
+        for row, placement in zip(backend.run("locator", crops[:, None]), placements, strict=True)
+        if row[0] >= min_logit
+    ]
+
+
+def _pyramid(picture: Picture, scale: float) -> Iterator[Array]:
+    level = picture.to_grey(shrink(picture.plane, scale))
+    yield level
+    while min(level.shape) > _LAST_LEVEL_SIDE:
+        level = shrink(level, 1 / _PYRAMID_STEP)
+        yield level
+
+
+def shrink(image: Array, scale: float) -> Array:
+    """Resize by halving, which is fast, until a linear step of under 3x cannot alias much."""
+    height, width = (max(round(side * scale), 1) for side in image.shape[:2])
+    while image.shape[0] >= 3 * height and image.shape[1] >= 3 * width:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    return cv2.resize(image, (width, height))
+
+
+def _scan(
+    backend: Backend, level: Array, frame_shape: tuple[int, int], turns: int
+) -> tuple[Array, Array]:
+    """Candidates, in the frame's pixels, and logits for one level turned anticlockwise."""
+    turned = np.rot90(level, turns)
+    found = []
+    for top in _tile_starts(turned.shape[0]):
+        for left in _tile_starts(turned.shape[1]):
+            tile = turned[top : top + MAX_SCAN_SIDE, left : left + MAX_SCAN_SIDE]
+            below, beside = (-side % outputs.SCANNER_MULTIPLE for side in tile.shape)
+            tile = cv2.copyMakeBorder(tile, 0, below, 0, beside, cv2.BORDER_REPLICATE)
+            maps = backend.run("scanner", tile[None, None])[0]
+            candidates, logits = outputs.decode_peaks(maps, _CANDIDATE_LOGIT)
+            candidates[:, :2] += left, top
+            found.append(np.column_stack([candidates, logits]))
+    x, y, size, roll, logits = np.concatenate(found).T
+    height, width = turned.shape
+    for _ in range(turns):
+        x, y, height, width = height - 1 - y, x, width, height
+    zoom_y, zoom_x = frame_shape[0] / height, frame_shape[1] / width
+    x, y = (x + 0.5) * zoom_x - 0.5, (y + 0.5) * zoom_y - 0.5
+    return np.column_stack([x, y, size * zoom_x, roll + turns * np.pi / 2]), logits
+
+
+def _tile_starts(length: int) -> range:
+    return range(0, max(length - _TILE_OVERLAP, 1), MAX_SCAN_SIDE - _TILE_OVERLAP)

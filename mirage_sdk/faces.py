@@ -1,0 +1,83 @@
+"""A found face, and what it takes to be a face detector."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mirage_sdk.arrays import Array
+from mirage_sdk.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Face:
+    """A face, in the pixels of its frame.
+
+    `box` is (x1, y1, x2, y2). `landmarks` is 5x2 (x, y): the eyes, the nose tip and the mouth's
+    corners, each pair from left to right as the upright face appears in the picture.
+    """
+
+    box: tuple[float, float, float, float]
+    landmarks: Array
+    score: float = 1.0
+
+    def __post_init__(self) -> None:
+        landmarks = np.array(self.landmarks, dtype=np.float64)
+        if landmarks.shape != (5, 2) or not np.isfinite(landmarks).all():
+            raise InputError(
+                "A face needs five finite (x, y) landmarks (eyes, nose tip, mouth corners); "
+                f"got {landmarks.tolist()}."
+            )
+        box = tuple(float(edge) for edge in self.box)
+        if len(box) != 4 or not (box[0] < box[2] and box[1] < box[3]):
+            raise InputError(f"A face's box is (x1, y1, x2, y2), x1 < x2 and y1 < y2; got {box}.")
+        object.__setattr__(self, "landmarks", landmarks)
+        object.__setattr__(self, "box", box)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        """The middle of the box."""
+        return (self.box[0] + self.box[2]) / 2, (self.box[1] + self.box[3]) / 2
+
+    @property
+    def size(self) -> float:
+        """The box's longer side."""
+        return max(self.box[2] - self.box[0], self.box[3] - self.box[1])
+
+
+class FaceDetector(Protocol):
+    """Anything that `Protector(detector=...)` accepts."""
+
+    def detect(self, frame: Array, min_face: int) -> Sequence[Face]:
+        """Every face of `min_face` px or more in an HxWx3 uint8 BGR frame."""
+        ...
+
+
+def overlaps(boxes: Array, others: Array) -> Array:
+    """Intersection over union, NxM, of boxes given as rows of (x1, y1, x2, y2)."""
+    low = np.maximum(boxes[:, None, :2], others[None, :, :2])
+    high = np.minimum(boxes[:, None, 2:], others[None, :, 2:])
+    shared = np.maximum(high - low, 0).prod(axis=2)
+    areas, other_areas = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (boxes, others))
+    ratios: Array = shared / (areas[:, None] + other_areas - shared)
+    return ratios
+
+
+def distinct(boxes: Array, scores: Array, max_overlap: float) -> list[int]:
+    """Indices, best first, of the boxes that overlap no better box by more than `max_overlap`."""
+    waiting = np.argsort(-scores, kind="stable")
+    kept = []
+    while len(waiting):
+        best, waiting = waiting[0], waiting[1:]
+        kept.append(int(best))
+        if len(waiting):
+            waiting = waiting[overlaps(boxes[best, None], boxes[waiting])[0] <= max_overlap]
+    return kept
+
+
+def distinct_faces(faces: Sequence[Face], max_overlap: float = 0.4) -> list[Face]:
+    """One face, the surest, for each group of detections of the same face."""
+    boxes = np.array([face.box for face in faces])
+    scores = np.array([face.score for face in faces])
+    return [faces[index] for index in distinct(boxes, scores, max_overlap)]

@@ -1,0 +1,100 @@
+"""Alignment geometry, shared by the runtime and by training.
+
+Points are (x, y), with integers at pixel centres. A *placement* is a 2x3 similarity matrix that
+maps the pixels of a crop to the pixels of the frame it is cut from.
+"""
+
+import math
+
+import cv2
+import numpy as np
+
+from mirage_sdk.arrays import Array
+
+CROP_SIZE = 112
+# ArcFace's layout: eyes, nose tip and mouth corners, each pair from the image's left to its right.
+CROP_LANDMARKS = np.array(
+    [[38.295, 51.696], [73.532, 51.501], [56.025, 71.737], [41.549, 92.366], [70.730, 92.204]]
+)
+_MAX_SUPERSAMPLING = 4
+
+
+def _similarity(turn: complex, shift: complex) -> Array:
+    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+
+
+def align(landmarks: Array, template: Array = CROP_LANDMARKS) -> Array:
+    """The placement whose crop has `landmarks` nearest to `template`, by least squares."""
+    source = landmarks.astype(np.float64) @ (1, 1j)
+    target = template @ (1, 1j)
+    source_mean, target_mean = source.mean(), target.mean()
+    source -= source_mean
+    turn = np.vdot(source, source) / np.vdot(source, target - target_mean)
+    return _similarity(turn, source_mean - turn * target_mean)
+
+
+def square_placement(x: float, y: float, side: float, roll: float, size: int) -> Array:
+    """The placement of a `size` px crop on a square of the frame, turned by `roll` radians."""
+    turn = complex(math.cos(roll), math.sin(roll)) * side / size
+    return _similarity(turn, complex(x, y) - turn * (1 + 1j) * (size - 1) / 2)
+
+
+def transform(points: Array, matrix: Array) -> Array:
+    """Apply a 2x3 matrix to points of shape (..., 2)."""
+    moved: Array = points @ matrix[:, :2].T + matrix[:, 2]
+    return moved
+
+
+def scale_of(placement: Array) -> float:
+    """Frame pixels for each crop pixel."""
+    return math.hypot(placement[0, 0], placement[1, 0])
+
+
+def roll_of(landmarks: Array) -> float:
+    """The head's clockwise roll in radians. The eye-to-mouth axis holds in profile too."""
+    down_x, down_y = landmarks[3] + landmarks[4] - landmarks[0] - landmarks[1]
+    return math.atan2(-down_x, down_y)
+
+
+def finer(placement: Array, factor: float) -> Array:
+    """The placement of the same area in a crop with `factor` times as many pixels a side."""
+    result = placement / factor
+    result[:, 2] = placement[:, 2] + placement[:, :2].sum(axis=1) * (1 / factor - 1) / 2
+    return result
+
+
+def footprint(
+    placement: Array, size: tuple[int, ...], frame_shape: tuple[int, ...]
+) -> tuple[slice, slice]:
+    """The frame's rows and columns under a crop of `size` (width, height). Never empty."""
+    spans = []
+    for axis, limit in ((1, frame_shape[0]), (0, frame_shape[1])):
+        per_column, per_row, origin = placement[axis].tolist()
+        across, down = per_column * size[0], per_row * size[1]
+        origin -= (per_column + per_row) / 2
+        low = math.floor(origin + min(across, 0) + min(down, 0)) - 1
+        high = math.ceil(origin + max(across, 0) + max(down, 0)) + 2
+        spans.append(slice(min(max(low, 0), limit - 1), min(max(high, 1), limit)))
+    return spans[0], spans[1]
+
+
+def relative_to(placement: Array, rows: slice, columns: slice) -> Array:
+    """The same placement in the coordinates of `frame[rows, columns]`."""
+    result = placement.copy()
+    result[:, 2] -= (columns.start, rows.start)
+    return result
+
+
+def cut(frame: Array, placement: Array, size: tuple[int, int] = (CROP_SIZE, CROP_SIZE)) -> Array:
+    """Cut a crop of `size` (width, height), repeating the frame's edge where the crop leaves it."""
+    rows, columns = footprint(placement, size, frame.shape)
+    # Supersampling hides aliasing at a cost that does not grow with the face.
+    factor = min(max(round(scale_of(placement)), 1), _MAX_SUPERSAMPLING)
+    crop = cv2.warpAffine(
+        frame[rows, columns],
+        finer(relative_to(placement, rows, columns), factor),
+        (size[0] * factor, size[1] * factor),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return crop if factor == 1 else cv2.resize(crop, size, interpolation=cv2.INTER_AREA)

@@ -1,0 +1,96 @@
+"""Follows faces through video: steadies their landmarks and covers the detector's dropouts."""
+
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from mirage_sdk.arrays import Array
+from mirage_sdk.backends.contract import Backend
+from mirage_sdk.detector import candidate_of, locate
+from mirage_sdk.faces import Face, overlaps
+from mirage_sdk.pictures import Picture
+
+HOLD_FRAMES = 30
+_SAME_FACE_OVERLAP = 0.25
+_FOLLOW_THRESHOLD = 0.15  # a place that just held a face needs less proof than a new one
+_JITTER = 0.03  # of the face's size; any larger move is real and is followed at once
+_THUMBNAIL = (64, 36)
+_CUT_LEVELS, _CUT_SHARE = 16, 0.4
+
+
+@dataclass(eq=False)
+class _Track:
+    face: Face
+    velocity: Array = field(default_factory=lambda: np.zeros(2))
+    unseen: int = 0
+
+    def coast(self) -> Face:
+        """Where the face should be in the next frame."""
+        box = np.add(self.face.box, np.tile(self.velocity, 2))
+        return Face(tuple(box), self.face.landmarks + self.velocity, self.face.score)
+
+    def observe(self, face: Face) -> None:
+        """Move to `face`, damping only what is small enough to be the detector's noise."""
+        error = face.landmarks - self.face.landmarks
+        move = error.mean(axis=0)
+        parts = np.broadcast_to(move, error.shape), error - move
+        step = sum(part * _trust(part, face.size) for part in parts)
+        self.velocity = 0.5 * self.velocity + 0.5 * move if not self.unseen else np.zeros(2)
+        self.face = Face(face.box, self.face.landmarks + step, face.score)
+
+
+def _trust(error: Array, size: float) -> float:
+    return min(0.2 + float((error**2).sum(axis=1).mean()) / (_JITTER * size) ** 2, 1)
+
+
+class Tracker:
+    """The state of one camera. It only ever adds to the faces that the detector found."""
+
+    def __init__(self) -> None:
+        self._tracks: list[_Track] = []
+        self._shape = (0, 0)
+        self._thumbnail = np.zeros(_THUMBNAIL[::-1], np.uint8)
+
+    def update(self, picture: Picture, found: list[Face], backend: Backend) -> list[Face]:
+        """The faces to protect in the next frame, given those that were `found` in it."""
+        if self._is_new_scene(picture):
+            self._tracks = []
+        lost, tracks = list(self._tracks), []
+        for face in found:
+            if (track := _nearest(face, lost)) is None:
+                tracks.append(_Track(face))
+            else:
+                lost.remove(track)
+                track.observe(face)
+                track.unseen = 0
+                tracks.append(track)
+        for track in lost:
+            expected = track.coast()
+            again = locate(backend, picture, candidate_of(expected)[None], _FOLLOW_THRESHOLD)
+            if again and _nearest(again[0], [track]):
+                track.observe(again[0])
+            else:
+                track.face, track.velocity = expected, track.velocity * 0.8
+            track.unseen += 1
+            x, y = track.face.landmarks.mean(axis=0)
+            inside = 0 <= x < picture.shape[1] and 0 <= y < picture.shape[0]
+            # On top of another track, it would change one face twice.
+            if inside and track.unseen <= HOLD_FRAMES and not _nearest(track.face, tracks):
+                tracks.append(track)
+        self._tracks = tracks
+        return [track.face for track in tracks]
+
+    def _is_new_scene(self, picture: Picture) -> bool:
+        thumbnail = picture.to_grey(cv2.resize(picture.plane, _THUMBNAIL))
+        changed = np.mean(cv2.absdiff(thumbnail, self._thumbnail) > _CUT_LEVELS)
+        resized = picture.shape != self._shape
+        self._thumbnail, self._shape = thumbnail, picture.shape
+        return resized or bool(changed > _CUT_SHARE)
+
+
+def _nearest(face: Face, tracks: list[_Track]) -> _Track | None:
+    if not tracks:
+        return None
+    shared = overlaps(np.array([face.box]), np.array([track.face.box for track in tracks]))[0]
+    return tracks[int(shared.argmax())] if shared.max() >= _SAME_FACE_OVERLAP else None

@@ -1,0 +1,1 @@
+"""Training and evaluation of the networks behind mirage_sdk."""

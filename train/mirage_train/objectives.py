@@ -1,0 +1,129 @@
+"""The unweighted terms of the `paper` and `release` objectives, the PatchGAN's aside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mirage_sdk.arrays import Array
+from mirage_sdk.keys import IDENTITY_SIZE
+from mirage_train import losses
+from mirage_train.surrogate import Surrogate
+from mirage_train.vgg import Vgg
+from mirage_train.wavelets import Haar
+
+# Faces 2k and 2k + 1 of a batch share a key, and its first faces are repeated under other keys.
+REPEATS = 2
+_KEY_COSINE_LIMIT = 0.42
+_SHARED_PATTERN_LIMIT = 0.08
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step's faces, and what the generator made of them."""
+
+    indices: Tensor
+    original: Tensor
+    protected: Tensor
+    z: Tensor
+    code: Tensor
+    changes: Tensor  # with the REPEATS at the end
+    surrogate: int
+    jitter: Tensor
+
+
+class PaperObjective(nn.Module):
+    """FAC, attribute, reconstruction and perceptual terms."""
+
+    def __init__(self, surrogates: Sequence[Surrogate], vgg: Vgg) -> None:
+        super().__init__()
+        self.surrogates, self.vgg, self.haar = nn.ModuleList(surrogates), vgg, Haar()
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        pair, surrogate = (batch.original, batch.protected), self.surrogates[batch.surrogate]
+        embeddings = [[surrogate(band) for band in self.haar.band_images(each)] for each in pair]
+        before, after = (self.vgg(each) for each in pair)
+        with torch.autocast(batch.original.device.type, enabled=False):  # SSIM needs precision
+            focal = losses.band_focal(*(self.haar.split(each)[1:] for each in pair))
+        return {
+            "fac": losses.band_margin(*embeddings) + focal,
+            "attribute": losses.attribute(before[-1], after[-1]),
+            "reconstruction": losses.reconstruction(*pair),
+            "perceptual": losses.perceptual(before, after),
+        }
+
+
+class Limit(nn.Module):
+    """Holds a noisy figure under a limit, with a weight that grows while the figure is above it."""
+
+    weight: Tensor
+
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self._limit = limit
+        self.register_buffer("weight", torch.tensor(0.2))
+
+    def forward(self, figure: Tensor) -> Tensor:
+        excess = figure.detach() - self._limit
+        self.weight = (self.weight + 0.003 * excess).clamp(0, 2)
+        # The part that follows the excess at once damps the swing of the part that sums it.
+        return (self.weight + 0.5 * excess).clamp(min=0) * figure
+
+
+class IdentitySpace(nn.Module):
+    """A surrogate's embeddings, centred on the data set and scaled to its typical length."""
+
+    mean: Tensor
+    sources: Tensor
+
+    def __init__(self, surrogate: Surrogate, embeddings: Array) -> None:
+        super().__init__()
+        raw = torch.tensor(embeddings)
+        unit = functional.normalize(raw)
+        self.surrogate = surrogate
+        self._length = float(raw.norm(dim=1).mean())
+        self._spread = float((unit - unit.mean(0)).norm(dim=1).mean())
+        self.register_buffer("mean", unit.mean(0), persistent=False)
+        self.register_buffer("sources", functional.normalize(unit - self.mean), persistent=False)
+        self.from_code = nn.Linear(IDENTITY_SIZE, raw.shape[1], bias=False)
+
+    def forward(self, rgb: Tensor, jitter: Tensor) -> tuple[Tensor, Tensor]:
+        """The embedding at its own length, and its direction."""
+        raw = self.surrogate(rgb, jitter)
+        direction = functional.normalize(functional.normalize(raw) - self.mean)
+        return (raw / self._length - self.mean) / self._spread, direction
+
+
+class ReleaseObjective(nn.Module):
+    """Moves each face away from its identity, by a change that is its own and its key's."""
+
+    def __init__(self, spaces: Sequence[IdentitySpace]) -> None:
+        super().__init__()
+        self._spaces = spaces
+        self.spaces = nn.ModuleList(spaces)
+        self.key_limit = Limit(_KEY_COSINE_LIMIT)
+        self.shared_limit = Limit(_SHARED_PATTERN_LIMIT)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        space, count = self._spaces[batch.surrogate], len(batch.indices)
+        source = space.sources[batch.indices]
+        embedding, direction = space(batch.protected, batch.jitter)
+        target = space.from_code(batch.code * batch.z).detach()
+        target = functional.normalize(target - source * (target * source).sum(1, keepdim=True))
+        guesses = [
+            functional.cosine_similarity(each.from_code(batch.code), each.sources[batch.indices])
+            for each in self._spaces
+        ]
+        cosines = losses.change_cosines(batch.changes)
+        return {
+            "identity": (embedding * source).sum(1).mean(),
+            "cosine": (direction * source).sum(1).mean(),
+            "target": -(embedding * target).sum(1).mean(),
+            "code": 1 - torch.stack(guesses).mean(),
+            "key_cosine": self.key_limit(cosines.diagonal(count).mean()),
+            "shared": self.shared_limit(cosines.diagonal(1)[:count:2].mean()),
+            "diversity": cosines[:count, :count].triu(1).square().sum() * 2 / (count * (count - 1)),
+            "visibility": losses.visibility(batch.original, batch.changes[:count]),
+        }
