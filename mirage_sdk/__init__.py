@@ -1,5 +1,6 @@
 """Changes faces so that people still recognise them and face-recognition models do so less."""
 
+from mirage_sdk.backends.engines import build_engine
 from mirage_sdk.errors import BackendError, InputError, MirageError, ModelError
 from mirage_sdk.faces import Face, FaceDetector
 from mirage_sdk.pictures import PackedPicture, YuvPicture
@@ -19,4 +20,5 @@ __all__ = [
     "Stream",
     "YuNetDetector",
     "YuvPicture",
+    "build_engine",
 ]

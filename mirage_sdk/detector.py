@@ -1,5 +1,6 @@
 """The built-in face detector: scan a pyramid for candidates, then look closely at each."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -13,19 +14,22 @@ from mirage_sdk.geometry import cut, roll_of
 from mirage_sdk.pictures import Picture
 
 SMALLEST_FACE = 12  # in the scanner's input
-THRESHOLD = 0.5
 _PYRAMID_STEP = 4
 _LAST_LEVEL_SIDE = 32  # at this short side, a face that overfills the frame is still in range
 _TILE_OVERLAP = 96
-_CANDIDATE_LOGIT = -2.5
-_SECOND_LOOK_LOGIT = -2.0
+_CANDIDATE_LOGIT = -1.5
+# A face's evidence is the locator's logit plus the scanner's, which counts double.
+_SCANNER_WEIGHT = 2
+MIN_EVIDENCE = 0.0
+_TURNED_DOUBT = 2.0  # few faces lie sideways, and each turn is another chance of a false alarm
+_SECOND_LOOK_SLACK = 1.0
 
 
 def find_faces(
     backend: Backend,
     picture: Picture,
     min_face: int,
-    threshold: float = THRESHOLD,
+    min_evidence: float = MIN_EVIDENCE,
     quarter_turns: Sequence[int] = (0,),
 ) -> list[Face]:
     """Faces that are within about 45 degrees of upright after one of the `quarter_turns`."""
@@ -35,7 +39,8 @@ def find_faces(
         found = [_scan(backend, level, picture.shape, turns) for level in levels]
         candidates, logits = (np.concatenate(part) for part in zip(*found, strict=True))
         kept = distinct(outputs.candidate_boxes(candidates), logits, max_overlap=0.5)
-        faces += locate(backend, picture, candidates[kept], threshold)
+        priors = logits[kept] * _SCANNER_WEIGHT - _TURNED_DOUBT * bool(turns)
+        faces += locate(backend, picture, candidates[kept], priors, min_evidence)
     return distinct_faces(faces)
 
 
@@ -44,34 +49,35 @@ def candidate_of(face: Face) -> Array:
     return np.array([*face.centre, face.size, roll_of(face.landmarks)])
 
 
-def locate(backend: Backend, picture: Picture, candidates: Array, threshold: float) -> list[Face]:
+def locate(
+    backend: Backend, picture: Picture, candidates: Array, priors: Array, min_evidence: float
+) -> list[Face]:
     """The candidates that are faces. A second look, centred by the first, steadies landmarks."""
-    first = [
-        (logit, Face(tuple(box), landmarks))
-        for logit, box, landmarks in _look(backend, picture, list(candidates), _SECOND_LOOK_LOGIT)
+    first, placements = _look(backend, picture, list(candidates))
+    likely = np.flatnonzero(priors + first[:, 0] >= min_evidence - _SECOND_LOOK_SLACK)
+    centred = [candidate_of(_face(first[index], placements[index])) for index in likely]
+    second, placements = _look(backend, picture, centred)
+    evidence = priors[likely] + (first[likely, 0] + second[:, 0]) / 2
+    return [
+        _face(second[index], placements[index], float(evidence[index]))
+        for index in np.flatnonzero(evidence >= min_evidence)
     ]
-    second = _look(backend, picture, [candidate_of(face) for _, face in first], -np.inf)
-    faces = []
-    for (first_logit, _), (logit, box, landmarks) in zip(first, second, strict=True):
-        score = 0.5 + 0.5 * float(np.tanh((first_logit + logit) / 4))  # sigmoid of their mean
-        if score >= threshold:
-            faces.append(Face(tuple(box), landmarks, score))
-    return faces
+
+
+def _face(row: Array, placement: Array, evidence: float = 0) -> Face:
+    box, landmarks = outputs.decode_face(row[1:], placement)
+    return Face(tuple(box), landmarks, 0.5 + 0.5 * math.tanh(evidence / 2))
 
 
 def _look(
-    backend: Backend, picture: Picture, candidates: Sequence[Array], min_logit: float
-) -> list[tuple[float, Array, Array]]:
+    backend: Backend, picture: Picture, candidates: Sequence[Array]
+) -> tuple[Array, list[Array]]:
     if not candidates:
-        return []
+        return np.empty((0, outputs.LOCATOR_OUTPUTS)), []
     placements = [outputs.locator_placement(candidate) for candidate in candidates]
     size = outputs.LOCATOR_SIZE, outputs.LOCATOR_SIZE
     crops = np.stack([picture.to_grey(cut(picture.plane, each, size)) for each in placements])
-    return [
-        (float(row[0]), *outputs.decode_face(row[1:], placement))
-        for row, placement in zip(backend.run("locator", crops[:, None]), placements, strict=True)
-        if row[0] >= min_logit
-    ]
+    return backend.run("locator", crops[:, None]), placements
 
 
 def _pyramid(picture: Picture, scale: float) -> Iterator[Array]:

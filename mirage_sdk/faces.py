@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import cv2
 import numpy as np
 
 from mirage_sdk.arrays import Array
@@ -66,14 +67,11 @@ def overlaps(boxes: Array, others: Array) -> Array:
 
 def distinct(boxes: Array, scores: Array, max_overlap: float) -> list[int]:
     """Indices, best first, of the boxes that overlap no better box by more than `max_overlap`."""
-    waiting = np.argsort(-scores, kind="stable")
-    kept = []
-    while len(waiting):
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(int(best))
-        if len(waiting):
-            waiting = waiting[overlaps(boxes[best, None], boxes[waiting])[0] <= max_overlap]
-    return kept
+    if len(boxes) < 2:
+        return list(range(len(boxes)))
+    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
+    positive = (scores - scores.min() + 1).tolist()
+    return [int(index) for index in cv2.dnn.NMSBoxes(rectangles, positive, 0, max_overlap)]
 
 
 def distinct_faces(faces: Sequence[Face], max_overlap: float = 0.4) -> list[Face]:

@@ -25,7 +25,7 @@ def check_uint8(frame: object) -> None:
         raise InputError(f"Expected a NumPy array, got {type(frame).__name__}: {hint}.")
     if frame.dtype != np.uint8:
         raise InputError(
-            f"Expected uint8 pixels, got {frame.dtype}: scale them to 0..255 and use astype('uint8')."
+            f"Expected uint8 pixels, got {frame.dtype}: scale to 0..255, then astype('uint8')."
         )
 
 

@@ -21,7 +21,9 @@ class ModelFolder:
         try:
             self.manifest: dict[str, Any] = json.loads((path / MANIFEST).read_bytes())
             if (version := self.manifest["format_version"]) != FORMAT_VERSION:
-                raise ModelError(f"{path} has model format {version}. Upgrade mirage-sdk to use it.")
+                raise ModelError(
+                    f"{path} has model format {version}. Upgrade mirage-sdk to use it."
+                )
             self.hashes: dict[str, str] = dict(self.manifest["sha256"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ModelError(

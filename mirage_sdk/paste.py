@@ -26,7 +26,9 @@ def add_change(plane: Array, change: Array, placement: Array, peak: int | None =
     height = max(_STRIP_PIXELS // width, 1)
     for top in range(all_rows.start, all_rows.stop, height):
         rows = slice(top, min(top + height, all_rows.stop))
-        strip = cv2.warpAffine(change, relative_to(placement, rows, columns), (width, rows.stop - top))
+        strip = cv2.warpAffine(
+            change, relative_to(placement, rows, columns), (width, rows.stop - top)
+        )
         depth = cv2.CV_8U if plane.dtype == np.uint8 else cv2.CV_16U
         result = cv2.add(plane[rows, columns], strip, dtype=depth)
         plane[rows, columns] = result if peak in (None, 255) else np.minimum(result, peak)

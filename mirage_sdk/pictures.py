@@ -12,7 +12,11 @@ from mirage_sdk.geometry import cut
 from mirage_sdk.paste import add_change
 
 ColorMatrix = Literal["bt601", "bt709", "bt2020"]
-_RED_AND_BLUE_SHARES = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+_RED_AND_BLUE_SHARES = {
+    "bt601": (0.299, 0.114),
+    "bt709": (0.2126, 0.0722),
+    "bt2020": (0.2627, 0.0593),
+}
 
 
 class Picture(ABC):

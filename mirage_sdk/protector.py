@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mirage_sdk.arrays import Array
-from mirage_sdk.backends import BACKEND_NAMES, Engine, open_backend
+from mirage_sdk.backends.choose import BACKEND_NAMES, Engine, open_backend
+from mirage_sdk.backends.contract import Backend
 from mirage_sdk.detector import find_faces
 from mirage_sdk.errors import InputError, ModelError
 from mirage_sdk.faces import Face, FaceDetector
@@ -70,6 +71,14 @@ class Protector(_FrameProtector):
         threads: CPU threads for each call; 0 means one for each core.
     """
 
+    _backend: Backend
+    _detector: FaceDetector | None
+    _engine: Engine
+    _min_face: int
+    _strength: float
+    _threads: int
+    _z: Array
+
     def __init__(
         self,
         engine: Engine = None,
@@ -89,7 +98,9 @@ class Protector(_FrameProtector):
                 f"got {min_face!r}."
             )
         if detector is not None and not callable(getattr(detector, "detect", None)):
-            raise InputError("detector needs a detect(frame, min_face) method, as YuNetDetector has.")
+            raise InputError(
+                "detector needs a detect(frame, min_face) method, as YuNetDetector has."
+            )
         check_pixel_format(pixel_format)
         self.pixel_format = pixel_format
         self._strength, self._min_face, self._detector = float(strength), int(min_face), detector
@@ -104,7 +115,7 @@ class Protector(_FrameProtector):
         return self._backend.name
 
     def with_key(self, key: str | None = None) -> "Protector":
-        """A Protector with another key, by default a random one, that shares the loaded networks."""
+        """A Protector with another key, by default a random one, that shares the networks."""
         twin = copy.copy(self)
         twin._z = pseudo_identity(random_key() if key is None else key)
         return twin
@@ -138,7 +149,7 @@ class Protector(_FrameProtector):
         return faces
 
     def protect_crops(self, crops: Array) -> Array:
-        """Protect Nx112x112x3 uint8 faces, aligned as for ArcFace, in BGR or RGB by pixel_format."""
+        """Protect Nx112x112x3 uint8 faces, aligned as for ArcFace, in pixel_format's order."""
         check_uint8(crops)
         if crops.shape[1:] != (CROP_SIZE, CROP_SIZE, 3):
             raise InputError(
@@ -204,7 +215,9 @@ class Stream(_FrameProtector):
 def _checked(faces: Iterable[Face]) -> list[Face]:
     listed = list(faces) if isinstance(faces, Iterable) else None
     if listed is None or not all(isinstance(face, Face) for face in listed):
-        raise InputError("Faces must be a list of mirage_sdk.Face(box, landmarks), or an empty list.")
+        raise InputError(
+            "Faces must be a list of mirage_sdk.Face(box, landmarks), or an empty list."
+        )
     return listed
 
 

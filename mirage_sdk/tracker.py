@@ -7,13 +7,14 @@ import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import Backend
-from mirage_sdk.detector import candidate_of, locate
+from mirage_sdk.detector import MIN_EVIDENCE, candidate_of, locate
 from mirage_sdk.faces import Face, overlaps
 from mirage_sdk.pictures import Picture
 
 HOLD_FRAMES = 30
 _SAME_FACE_OVERLAP = 0.25
-_FOLLOW_THRESHOLD = 0.15  # a place that just held a face needs less proof than a new one
+_FOLLOW_PRIOR = np.array([1.0])  # a place that just held a face needs less proof than a new one
+_SURE_SCORE = 0.95  # below it, a false alarm could keep itself alive for ever
 _JITTER = 0.03  # of the face's size; any larger move is real and is followed at once
 _THUMBNAIL = (64, 36)
 _CUT_LEVELS, _CUT_SHARE = 16, 0.4
@@ -67,12 +68,15 @@ class Tracker:
                 tracks.append(track)
         for track in lost:
             expected = track.coast()
-            again = locate(backend, picture, candidate_of(expected)[None], _FOLLOW_THRESHOLD)
+            again = locate(
+                backend, picture, candidate_of(expected)[None], _FOLLOW_PRIOR, MIN_EVIDENCE
+            )
             if again and _nearest(again[0], [track]):
                 track.observe(again[0])
+                track.unseen = 0 if again[0].score >= _SURE_SCORE else track.unseen + 1
             else:
                 track.face, track.velocity = expected, track.velocity * 0.8
-            track.unseen += 1
+                track.unseen += 1
             x, y = track.face.landmarks.mean(axis=0)
             inside = 0 <= x < picture.shape[1] and 0 <= y < picture.shape[0]
             # On top of another track, it would change one face twice.

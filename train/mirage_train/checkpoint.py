@@ -40,6 +40,8 @@ class Checkpoint:
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         """Read a checkpoint onto the CPU."""
+        if not path.is_file():
+            raise ModelError(f"There is no checkpoint at {path}.")
         try:
             stored = torch.load(path, map_location="cpu", weights_only=True)
             version = stored.pop("format_version")

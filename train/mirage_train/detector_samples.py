@@ -42,8 +42,8 @@ def random_view(scene: Scene, random: np.random.Generator) -> View:
         scene = scene.cut_through(_pick_face(scene, random), random)
     faces, subject = scene.candidates(), _pick_face(scene, random)
     x, y, size, _ = faces[subject]
-    if random.random() < 0.15:  # the finest level of a large photo: background and parts of faces
-        zoom = random.uniform(0.8, _MAX_ZOOM)
+    if random.random() < 0.18:  # the finest level of a large photo: background and parts of faces
+        zoom = math.exp(random.uniform(-0.4, 1.5))
         x, y = random.random(2) * scene.grey.shape[::-1]
     else:
         wanted = math.exp(random.uniform(math.log(_SMALLEST), math.log(_LARGEST)))
@@ -98,7 +98,9 @@ def face_sample(view: View, random: np.random.Generator) -> tuple[Array, Array]:
     roll = (roll if has_landmarks else 0) + random.normal(0, 0.25 * error)
     candidate = np.array([x, y, size * math.exp(random.normal(0, 0.15 * error)), roll])
     placement = outputs.locator_placement(candidate)
-    target = outputs.encode_face(view.scene.boxes[subject], view.scene.landmarks[subject], placement)
+    target = outputs.encode_face(
+        view.scene.boxes[subject], view.scene.landmarks[subject], placement
+    )
     return _locator_crop(view.scene, placement, random), np.concatenate([[1], target])
 
 

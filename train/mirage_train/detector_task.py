@@ -12,6 +12,7 @@ from mirage_sdk.arrays import Array
 from mirage_sdk.detector_outputs import candidate_boxes, decode_peaks
 from mirage_train.detector import Detector
 from mirage_train.detector_samples import View, face_sample, false_alarm_samples, random_view
+from mirage_train.optimizer import MuonAdamW
 from mirage_train.scene_data import Scene
 from mirage_train.task import Task, descend
 
@@ -35,7 +36,7 @@ class DetectorTask(Task):
 
     network: Detector
     batch_size = 32
-    learning_rate = 4e-3
+    learning_rate = 3e-3
 
     def __init__(self, folders: Sequence[Sequence[Scene]], device: torch.device) -> None:
         super().__init__(device)
@@ -45,13 +46,17 @@ class DetectorTask(Task):
         self._shares = counts / counts.sum()
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizers = [
-            torch.optim.AdamW(stage.parameters(), self.learning_rate, weight_decay=0.03, fused=True)
+            MuonAdamW(stage.parameters(), self.learning_rate, weight_decay=0.03)
             for stage in (self.network.scanner, self.network.locator)
         ]
 
     def _views(self, count: int, random: np.random.Generator) -> list[View]:
-        folders = [self._folders[i] for i in random.choice(len(self._shares), count, p=self._shares)]
-        return [random_view(scenes[random.integers(len(scenes))], random) for scenes in folders]
+        folders = [
+            self._folders[i] for i in random.choice(len(self._shares), count, p=self._shares)
+        ]
+        return [
+            random_view(scenes[int(random.integers(len(scenes)))], random) for scenes in folders
+        ]
 
     def _run(self, stage: torch.nn.Module, images: Sequence[Array]) -> Tensor:
         # The permutation gives a one-channel batch the strides of channels_last.

@@ -7,25 +7,31 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from mirage_train.losses import box_blur
 
+_GAIN = 4  # spectral norm alone keeps scores too close together to judge so faint a change
+
+
+def _layer(inputs: int, outputs: int, stride: int) -> nn.Module:
+    return nn.Sequential(spectral_norm(nn.Conv2d(inputs, outputs, 3, stride, 1)), nn.LeakyReLU(0.2))
+
 
 class Discriminator(nn.Module):
-    """Nx3x112x112 RGB in 0..1 to a 14x14 map of how real each patch looks."""
+    """Nx3x112x112 RGB in 0..1 to a 7x7 map of how real each patch looks."""
 
     def __init__(self, in_colour: bool) -> None:
         super().__init__()
         self._in_colour = in_colour
-        widths = [6 if in_colour else 2, 16, 32, 64, 64]
-        layers: list[nn.Module] = []
-        for inputs, outputs, stride in zip(widths[:-1], widths[1:], (2, 2, 2, 1), strict=True):
-            layers += [spectral_norm(nn.Conv2d(inputs, outputs, 3, stride, 1)), nn.LeakyReLU(0.2)]
-        self.body = nn.Sequential(*layers, spectral_norm(nn.Conv2d(widths[-1], 1, 3, 1, 1)))
+        self.fine = nn.Sequential(_layer(6 if in_colour else 2, 16, 2), _layer(16, 32, 2))
+        self.position = nn.Parameter(torch.randn(1, 32, 28, 28) * 0.1)  # a brow belongs only here
+        self.coarse = nn.Sequential(_layer(32, 64, 2), _layer(64, 64, 2), _layer(64, 64, 1))
+        self.head = spectral_norm(nn.Conv2d(64, 1, 1))
 
     def forward(self, image: Tensor) -> Tensor:
         image = image if self._in_colour else image.mean(1, keepdim=True)
         # Amplified detail shows the faint edges that a change adds; the image says where they are.
         inputs = torch.cat([(image - box_blur(image, 9)) * 12, (image - 0.5) * 2], dim=1)
-        scores: Tensor = self.body(inputs.contiguous(memory_format=torch.channels_last))
-        return scores.float()
+        features = self.fine(inputs.contiguous(memory_format=torch.channels_last))
+        scores: Tensor = self.head(self.coarse(features + self.position))
+        return scores.float() * _GAIN
 
 
 def shifted(image: Tensor, right: float, down: float) -> Tensor:

@@ -13,6 +13,32 @@ from mirage_train.wavelets import Haar
 
 _BOTTLENECK = (24, 7, 7)
 _BOTTLENECK_SIZE = 24 * 7 * 7
+_USUAL_CONTRAST = 16 / 255  # most faces have more
+
+
+class EdgeShifter(nn.Module):
+    """A change to LL: free shading, plus the band's own derivatives, each times a predicted gain.
+
+    Adding a derivative moves or reshapes an edge that is already there, which looks natural in
+    either direction. A free change tends to draw new lines instead.
+    """
+
+    derivatives: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        blur, slope, bend = (
+            torch.tensor([[1, 4, 6, 4, 1], [-2, -4, 0, 4, 2], [2, 0, -4, 0, 2]]) / 16
+        )
+        pairs = (blur, slope), (slope, blur), (blur, bend), (bend, blur), (slope, slope)
+        kernels = torch.stack([torch.outer(*pair) for pair in pairs])[:, None]
+        self.register_buffer("derivatives", kernels, persistent=False)
+        self.gains = nn.Conv2d(channels, 3 + len(pairs), 3, padding=1, bias=False)
+
+    def forward(self, features: Tensor, band: Tensor) -> Tensor:
+        gains: Tensor = self.gains(features).contiguous()
+        edges = functional.conv2d(band.mean(1, keepdim=True), self.derivatives, padding=2)
+        return 0.03 * gains[:, :3] + (gains[:, 3:] * edges.contiguous()).sum(1, keepdim=True)
 
 
 class LowBand(nn.Module):
@@ -44,24 +70,30 @@ class LowBand(nn.Module):
         self.merge_28 = Merge(64, 32)
         self.up_28 = Residual(32)
         self.merge_56 = Merge(32, 16)
-        self.head = nn.Conv2d(16, 3, 3, padding=1, bias=False)
+        self.head = EdgeShifter(16)
 
-    def forward(self, band: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The new band, a code for whose face this is, and features for the mask."""
-        at_56 = self.to_56(band - 1)
+    def encode(self, band: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """Features at each resolution, and last a code for whose face this is."""
+        at_56 = self.to_56(band.contiguous(memory_format=_layout()) - 1)
         at_28 = self.to_28(at_56) + self.position_28
         at_14 = self.to_14(at_28) + self.position_14
         at_7 = self.to_7(at_14)
-        code = self.to_code(at_7)
+        return at_56, at_28, at_14, at_7, self.to_code(at_7)
+
+    def forward(self, band: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The change to the band, the face's code, and features for the mask."""
+        at_56, at_28, at_14, at_7, code = self.encode(band)
         # code * z averages to zero over faces and over keys: it is nobody's common stamp.
         steering = self.from_code(torch.cat([code, code * z], dim=1))
         features = self.up_14(self.merge_14(self.attention(at_7, z) + 2 * steering, at_14))
         features = self.merge_56(self.up_28(self.merge_28(features, at_28)), at_56)
-        return band + 0.1 * self.head(features), code, at_14
+        return self.head(features, band), code, at_14
 
 
 class Refiner(nn.Module):
     """A light U-Net on the coarse result and the original, which restores full resolution."""
+
+    blur: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -69,12 +101,16 @@ class Refiner(nn.Module):
         self.to_28 = conv_block(16, 32, stride=2)
         self.merge = Merge(32, 16)
         self.head = nn.Conv2d(16, 12, 1, bias=False)
+        taps = torch.tensor([0.25, 0.5, 0.25])
+        self.register_buffer("blur", torch.outer(taps, taps).repeat(3, 1, 1, 1), persistent=False)
 
     def forward(self, coarse: Tensor, image: Tensor) -> Tensor:
-        # The same information as the plain pair, but the faint change is not lost in the image.
-        at_56 = self.to_56(torch.cat([(coarse - image) * 8, image - 0.5], dim=1))
+        """The refined change, from the coarse change and the image."""
+        at_56 = self.to_56(torch.cat([coarse * 8, image - 0.5], dim=1))
         detail = self.head(self.merge(self.to_28(at_56), at_56))
-        return coarse + 0.02 * functional.pixel_shuffle(detail, 2)
+        # A change to LL alone comes out of the IDWT in 2x2 blocks.
+        smooth = functional.conv2d(coarse, self.blur, padding=1, groups=3)
+        return smooth + 0.01 * functional.pixel_shuffle(detail, 2)
 
 
 class Mask(nn.Module):
@@ -96,7 +132,7 @@ class Mask(nn.Module):
 
 
 class Generator(nn.Module):
-    """Takes Nx3x112x112 RGB in 0..1 and Nx128 z. The protected face is the image plus the change."""
+    """Takes Nx3x112x112 RGB in 0..1 and Nx128 z, and gives the change to add to the image."""
 
     def __init__(self, preset: Preset) -> None:
         super().__init__()
@@ -107,22 +143,44 @@ class Generator(nn.Module):
         self.refiner = Refiner()
         self.mask = Mask()
 
+    def code(self, image: Tensor) -> Tensor:
+        """Whose face this is, at a tenth of the cost of a whole training step."""
+        return self.low_band.encode(self.haar.split(image)[0])[-1]
+
     def forward(self, image: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         """The float32 change at strength 1, and the face's code, which only training uses."""
         low, *details = self.haar.split(image)
-        low, code, features = self.low_band(low.contiguous(memory_format=_layout(image)), z)
-        details = [cbam(band) for cbam, band in zip(self.detail_bands, details, strict=True)]
+        low, code, features = self.low_band(low, z)
+        # The IDWT is linear, so changes are carried in place of images: FP16 then keeps them exact.
+        details = [cbam(band) - band for cbam, band in zip(self.detail_bands, details, strict=True)]
         refined = self.refiner(self.haar.join([low, *details]), image)
-        # The paper's blend, M * refined + (1 - M) * image, less the image.
-        change = (self.mask(features) * (refined - image)).float().contiguous()
-        if self.preset.shading_only:
-            colour = image.float().contiguous() + 0.08
-            change = change.mean(1, keepdim=True) / colour.mean(1, keepdim=True) * colour
+        # Adding this is the paper's blend: M * (image + refined) + (1 - M) * image.
+        change = (self.mask(features) * refined).float().contiguous()
         if self.preset.change_rms is not None:
-            rms = torch.sqrt((change * change).mean((1, 2, 3), keepdim=True) + 1e-12)
-            change = change * (self.preset.change_rms / 255 / rms)
+            change = _as_shading(change, image.float(), self.preset.change_rms / 255)
         return change, code
 
 
-def _layout(image: Tensor) -> torch.memory_format:
+def _as_shading(change: Tensor, image: Tensor, size: float) -> Tensor:
+    """The change as light and shade in the face's own hue, scaled to an RMS of `size`."""
+    # The neighbourhood's hue, since a dark pixel's own is mostly noise.
+    colour = functional.avg_pool2d(image, 8).contiguous()
+    hue = (colour + 0.08) / (colour.mean(1, keepdim=True) + 0.08)
+    change = change.mean(1, keepdim=True) * functional.interpolate(
+        hue, scale_factor=8.0, mode="bilinear"
+    )
+    # Recognizers ignore contrast and people do not: a dim face needs less and would show more.
+    grey = functional.avg_pool2d(image, 2).mean(1, keepdim=True)
+    detail = grey - functional.interpolate(
+        colour.mean(1, keepdim=True), scale_factor=4.0, mode="bilinear"
+    )
+    dimming = (_rms(detail[..., 16:52, 12:44]) / _USUAL_CONTRAST).clamp(0.6, 1.0)
+    return change * (size * dimming / _rms(change))
+
+
+def _rms(images: Tensor) -> Tensor:
+    return torch.sqrt((images * images).mean((1, 2, 3), keepdim=True) + 1e-12)
+
+
+def _layout() -> torch.memory_format:
     return torch.contiguous_format if torch.compiler.is_exporting() else torch.channels_last

@@ -14,12 +14,22 @@ from mirage_train import losses
 from mirage_train.discriminator import Discriminator, shifted
 from mirage_train.face_data import FaceData
 from mirage_train.generator import Generator
-from mirage_train.objectives import REPEATS, Batch, IdentitySpace, PaperObjective, ReleaseObjective
+from mirage_train.objectives import (
+    REPEATS,
+    Batch,
+    IdentitySpace,
+    PaperObjective,
+    ReleaseObjective,
+    blended,
+)
+from mirage_train.optimizer import MuonAdamW
 from mirage_train.presets import Preset
 from mirage_train.sheets import contact_sheet
 from mirage_train.surrogate import Surrogate
 from mirage_train.task import Task, descend
 from mirage_train.vgg import Vgg
+
+_STUDY_BATCHES = 4
 
 
 class GeneratorTask(Task):
@@ -39,10 +49,11 @@ class GeneratorTask(Task):
     ) -> None:
         super().__init__(device)
         self._preset, self._data = preset, data
+        self.study_images = preset.study_images
         by_path = {recognizer.path: recognizer for recognizer in recognizers}
-        self._rotation = [list(by_path).index(recognizer.path) for recognizer in recognizers]
+        self._turns = [list(by_path).index(recognizer.path) for recognizer in recognizers]
         self.network = Generator(preset)
-        self.discriminator = Discriminator(in_colour=not preset.shading_only)
+        self.discriminator = Discriminator(in_colour=preset.change_rms is None)
         self.objective: nn.Module
         if "fac" in preset.weights:
             self.objective = PaperObjective(list(map(Surrogate, by_path.values())), Vgg(vgg_path))
@@ -52,18 +63,18 @@ class GeneratorTask(Task):
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         learners = [*self.network.parameters(), *self.objective.parameters()]
         self.optimizers = [
-            torch.optim.AdamW(learners, self.learning_rate, (0.9, 0.99), weight_decay=0.05, fused=True),
-            torch.optim.Adam(self.discriminator.parameters(), 1e-3, (0.5, 0.99), fused=True),
+            MuonAdamW(learners, self.learning_rate, weight_decay=0.05),
+            MuonAdamW(self.discriminator.parameters(), self.learning_rate, weight_decay=0.05),
         ]
 
     def _rgb(self, crops: Array) -> Tensor:
         return self.tensor(crops).flip(-1).permute(0, 3, 1, 2) / 255
 
-    def _batch(self, images_seen: int, random: np.random.Generator) -> Batch:
+    def _batch(self, random: np.random.Generator) -> Batch:
         count = self.batch_size
         indices = random.integers(len(self._data.crops), size=count)
         original = self._rgb(self._data.augmented(indices, random))
-        keys = random.choice(np.float32([-1, 1]), (count // 2 + REPEATS, IDENTITY_SIZE))
+        keys = random.choice(np.array([-1, 1], np.float32), (count // 2 + REPEATS, IDENTITY_SIZE))
         z = self.tensor(np.vstack([keys[:-REPEATS].repeat(2, axis=0), keys[-REPEATS:]]))
         changes, code = self.network(torch.cat([original, original[:REPEATS]]), z)
         protected = (original + changes[:count]).clamp(0, 1)
@@ -71,30 +82,46 @@ class GeneratorTask(Task):
         scale, angle = random.normal((1, 0), 0.02, (count, 2)).T
         right, down = random.normal(0, 0.018, (2, count))
         jitter = np.stack([scale, -angle, right, angle, scale, down], 1).reshape(count, 2, 3)
-        surrogate = self._rotation[images_seen // count % len(self._rotation)]
+        surrogate = self._turns[random.integers(len(self._turns))]
         return Batch(
             self.tensor(indices),
             original,
             protected,
-            z[:count],
             code[:count],
             changes,
             surrogate,
             self.tensor(jitter).float(),
         )
 
-    def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
-        critique: list[tuple[Tensor, torch.optim.Optimizer]] = []
+    def images_in_step(self, images_seen: int) -> int:
+        return self.batch_size * (_STUDY_BATCHES if images_seen < self.study_images else 1)
+
+    def _study(self, objective: ReleaseObjective, random: np.random.Generator) -> dict[str, Tensor]:
+        """Teach the encoder whose face it sees, from cached embeddings, with no surrogate to run."""
+        indices = random.integers(len(self._data.crops), size=self.batch_size * _STUDY_BATCHES)
+        blend = self.tensor(random.beta(0.3, 0.3, len(indices)))
         with self.mixed_precision():
-            batch = self._batch(images_seen, random)
+            code = self.network.code(
+                blended(self._rgb(self._data.augmented(indices, random)), blend)
+            )
+            loss = objective.code_loss(code, self.tensor(indices), blend)
+        descend((loss, self.optimizers[0]))
+        return {"code": loss}
+
+    def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
+        if images_seen < self.study_images and isinstance(self.objective, ReleaseObjective):
+            return self._study(self.objective, random)
+        with self.mixed_precision():
+            batch = self._batch(random)
             terms: dict[str, Tensor] = self.objective(batch)
-            if images_seen >= self._preset.adversary_after:
-                pair = shifted(torch.cat([batch.original, batch.protected]), *random.random(2))
-                real, fake = self.discriminator(pair).chunk(2)
-                terms["adversarial"] = losses.relativistic(fake, real)
-                critique = [(losses.relativistic(real, fake), self.optimizers[1])]
+            pair = shifted(torch.cat([batch.original, batch.protected]), *random.random(2))
+            real, fake = self.discriminator(pair).chunk(2)
+        terms["adversarial"] = losses.relativistic(fake, real)
         weighted = [self._preset.weights[name] * term for name, term in terms.items()]
-        descend((torch.stack(weighted).sum(), self.optimizers[0]), *critique)
+        descend(
+            (torch.stack(weighted).sum(), self.optimizers[0]),
+            (losses.relativistic(real, fake), self.optimizers[1]),
+        )
         return terms
 
     def _samples(self, count: int) -> Array:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ class Run:
     minutes: float | None = None  # for this call; the next one resumes
     save_every: float = 120  # seconds
     seed: int = 0
+    learning_rate: float = 1.0  # relative to the task's own
 
     @property
     def checkpoint_path(self) -> Path:
@@ -58,12 +60,25 @@ def processes(device_name: str | None) -> Iterator[torch.device]:
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
     if "WORLD_SIZE" in os.environ:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # The others wait while the first process aligns a whole data set.
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=timedelta(hours=6))
     try:
         yield device
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
+
+
+@contextmanager
+def one_process_first() -> Iterator[None]:
+    """On each machine, run the block in one process before the others enter it."""
+    follower = os.environ.get("LOCAL_RANK", "0") != "0"
+    if distributed.is_initialized() and follower:
+        distributed.barrier()
+    yield
+    if distributed.is_initialized() and not follower:
+        distributed.barrier()
 
 
 def train(task: Task, run: Run, provenance: dict[str, Any]) -> Checkpoint:
@@ -73,7 +88,6 @@ def train(task: Task, run: Run, provenance: dict[str, Any]) -> Checkpoint:
     together = distributed.is_initialized()
     rank, world = (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
     seen, earlier = _resume(task, run, provenance)
-    batch_size = task.batch_size * world
     started = saved = time.monotonic()
     history: dict[str, list[Tensor]] = defaultdict(list)
 
@@ -85,7 +99,8 @@ def train(task: Task, run: Run, provenance: dict[str, Any]) -> Checkpoint:
     with tqdm(total=run.images, initial=seen, unit="image", disable=True if rank else None) as bar:
         finished = seen >= run.images
         while not finished:
-            factor = learning_rate_factor(seen, run.images, batch_size)
+            batch_size = task.images_in_step(earlier + seen) * world
+            factor = run.learning_rate * learning_rate_factor(seen, run.images, batch_size)
             for optimizer in task.optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = optimizer.defaults["lr"] * factor
@@ -104,6 +119,8 @@ def train(task: Task, run: Run, provenance: dict[str, Any]) -> Checkpoint:
                     bar.set_postfix(_record(task, run, snapshot(), history))
                 history.clear()
                 saved = time.monotonic()
+    if rank == 0 and seen >= run.images:
+        snapshot().compact().save(run.folder / "compact.pt")
     return snapshot()
 
 

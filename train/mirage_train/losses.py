@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mirage_sdk.geometry import CROP_LANDMARKS, CROP_SIZE
+from mirage_train.quality import ssim_map
+
 # For LL, LH, HL and HH, as published.
 BAND_WEIGHTS = (1.5, 0.5, 0.5, 0.3)
 BAND_MARGINS = (0.7, 0.3, 0.3, 0.2)
@@ -31,12 +34,8 @@ def box_blur(image: Tensor, size: int) -> Tensor:
 def ssim(first: Tensor, second: Tensor) -> Tensor:
     """SSIM of each pair of images (Wang et al. 2004): 11 Gaussian taps, sigma 1.5."""
     taps = (-(torch.arange(-5, 6).to(first) ** 2) / (2 * 1.5**2)).softmax(0)
-    mean_1, mean_2 = _filter(first, taps), _filter(second, taps)
-    squared_means = mean_1**2 + mean_2**2
-    variances = _filter(first**2 + second**2, taps) - squared_means
-    covariance = _filter(first * second, taps) - mean_1 * mean_2
-    luminance = (2 * mean_1 * mean_2 + 0.01**2) / (squared_means + 0.01**2)
-    return (luminance * (2 * covariance + 0.03**2) / (variances + 0.03**2)).mean((1, 2, 3))
+    index: Tensor = ssim_map(first, second, lambda image: _filter(image, taps))
+    return index.mean((1, 2, 3))
 
 
 def band_margin(original: Sequence[Tensor], protected: Sequence[Tensor]) -> Tensor:
@@ -86,6 +85,18 @@ def change_cosines(changes: Tensor) -> Tensor:
     """The NxN cosines between changes."""
     unit = functional.normalize(changes.flatten(1))
     return unit @ unit.T
+
+
+def expression(change: Tensor) -> Tensor:
+    """The share of the change's energy that falls on the eyes and mouth, where people look."""
+    eyes, mouth = CROP_LANDMARKS[:2].tolist(), CROP_LANDMARKS[3:].mean(axis=0).tolist()
+    axis = torch.arange(CROP_SIZE).to(change)
+    weights = sum(
+        torch.exp(-(((axis - x) / width) ** 2 + ((axis[:, None] - y) / height) ** 2))
+        for (x, y), width, height in ((eyes[0], 9, 5), (eyes[1], 9, 5), (mouth, 17, 7))
+    )
+    energy = change.square().sum(1)
+    return ((energy * weights).sum((1, 2)) / energy.sum((1, 2))).mean()
 
 
 def visibility(image: Tensor, change: Tensor) -> Tensor:

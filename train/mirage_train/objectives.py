@@ -16,7 +16,7 @@ from mirage_train.wavelets import Haar
 
 # Faces 2k and 2k + 1 of a batch share a key, and its first faces are repeated under other keys.
 REPEATS = 2
-_KEY_COSINE_LIMIT = 0.42
+_KEY_COSINE_LIMIT = 0.40
 _SHARED_PATTERN_LIMIT = 0.08
 
 
@@ -27,11 +27,15 @@ class Batch:
     indices: Tensor
     original: Tensor
     protected: Tensor
-    z: Tensor
     code: Tensor
     changes: Tensor  # with the REPEATS at the end
     surrogate: int
     jitter: Tensor
+
+
+def blended(batch: Tensor, blend: Tensor) -> Tensor:
+    """Each item, moved by its share in `blend` toward the item before it (mixup)."""
+    return batch.lerp(batch.roll(1, 0), blend.to(batch).view(-1, *[1] * (batch.ndim - 1)))
 
 
 class PaperObjective(nn.Module):
@@ -66,10 +70,11 @@ class Limit(nn.Module):
         self.register_buffer("weight", torch.tensor(0.2))
 
     def forward(self, figure: Tensor) -> Tensor:
+        """The weight to give the figure's penalty."""
         excess = figure.detach() - self._limit
         self.weight = (self.weight + 0.003 * excess).clamp(0, 2)
         # The part that follows the excess at once damps the swing of the part that sums it.
-        return (self.weight + 0.5 * excess).clamp(min=0) * figure
+        return (self.weight + 0.5 * excess).clamp(min=0)
 
 
 class IdentitySpace(nn.Module):
@@ -77,6 +82,7 @@ class IdentitySpace(nn.Module):
 
     mean: Tensor
     sources: Tensor
+    agreed: Tensor
 
     def __init__(self, surrogate: Surrogate, embeddings: Array) -> None:
         super().__init__()
@@ -88,6 +94,13 @@ class IdentitySpace(nn.Module):
         self.register_buffer("mean", unit.mean(0), persistent=False)
         self.register_buffer("sources", functional.normalize(unit - self.mean), persistent=False)
         self.from_code = nn.Linear(IDENTITY_SIZE, raw.shape[1], bias=False)
+        self.register_buffer("agreed", self.sources, persistent=False)
+
+    def agree_with(self, others: Tensor) -> None:
+        """Stress what other recognizers' embeddings predict of ours: an unseen one shares that."""
+        ridge = 0.3 * len(others) / others.shape[1] * torch.eye(others.shape[1])
+        predicted = others @ torch.linalg.solve(others.T @ others + ridge, others.T @ self.sources)
+        self.agreed = functional.normalize(0.5 * self.sources + predicted)
 
     def forward(self, rgb: Tensor, jitter: Tensor) -> tuple[Tensor, Tensor]:
         """The embedding at its own length, and its direction."""
@@ -105,25 +118,34 @@ class ReleaseObjective(nn.Module):
         self.spaces = nn.ModuleList(spaces)
         self.key_limit = Limit(_KEY_COSINE_LIMIT)
         self.shared_limit = Limit(_SHARED_PATTERN_LIMIT)
+        for space in spaces:
+            if others := [other.sources for other in spaces if other is not space]:
+                space.agree_with(torch.cat(others, dim=1))
+
+    def code_loss(self, code: Tensor, indices: Tensor, blend: Tensor) -> Tensor:
+        """How badly codes predict the embeddings of faces, each blended with the one before."""
+        guesses = [
+            functional.cosine_similarity(
+                each.from_code(code), blended(each.sources[indices], blend)
+            )
+            for each in self._spaces
+        ]
+        return 1 - torch.stack(guesses).mean()
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         space, count = self._spaces[batch.surrogate], len(batch.indices)
-        source = space.sources[batch.indices]
+        source = space.agreed[batch.indices]
         embedding, direction = space(batch.protected, batch.jitter)
-        target = space.from_code(batch.code * batch.z).detach()
-        target = functional.normalize(target - source * (target * source).sum(1, keepdim=True))
-        guesses = [
-            functional.cosine_similarity(each.from_code(batch.code), each.sources[batch.indices])
-            for each in self._spaces
-        ]
         cosines = losses.change_cosines(batch.changes)
+        across_keys, across_faces = cosines.diagonal(count), cosines.diagonal(1)[:count:2].mean()
         return {
             "identity": (embedding * source).sum(1).mean(),
             "cosine": (direction * source).sum(1).mean(),
-            "target": -(embedding * target).sum(1).mean(),
-            "code": 1 - torch.stack(guesses).mean(),
-            "key_cosine": self.key_limit(cosines.diagonal(count).mean()),
-            "shared": self.shared_limit(cosines.diagonal(1)[:count:2].mean()),
+            "code": self.code_loss(batch.code, batch.indices, batch.code.new_zeros(count)),
+            # Squared, so that every pair of keys differs and not just the average pair.
+            "key_cosine": self.key_limit(across_keys.mean()) * across_keys.square().mean(),
+            "shared": self.shared_limit(across_faces) * across_faces,
             "diversity": cosines[:count, :count].triu(1).square().sum() * 2 / (count * (count - 1)),
+            "expression": losses.expression(batch.changes[:count]),
             "visibility": losses.visibility(batch.original, batch.changes[:count]),
         }

@@ -10,9 +10,9 @@ class Preset:
 
     name: str
     weights: Mapping[str, float]
-    shading_only: bool = False  # change brightness and keep hue
-    change_rms: float | None = None  # in grey levels over the crop, the same for every face
-    adversary_after: int = 0  # images seen before the PatchGAN joins
+    # If set, the change is shading of this size, in grey levels over the crop. If not, free RGB.
+    change_rms: float | None = None
+    study_images: int = 0  # at the start of a new run, which teach only the encoder
 
 
 PAPER = Preset(
@@ -24,19 +24,18 @@ PAPER = Preset(
 RELEASE = Preset(
     "release",
     {
-        "identity": 0.5,
-        "cosine": 0.5,
-        "target": 0.0,
-        "code": 0.5,
+        "identity": 0.6,
+        "cosine": 0.4,
+        "code": 1.0,
         "key_cosine": 1.0,
         "shared": 1.0,
         "diversity": 0.3,
-        "visibility": 0.3,
-        "adversarial": 0.08,
+        "expression": 0.4,
+        "visibility": 0.2,
+        "adversarial": 0.3,
     },
-    shading_only=True,
     change_rms=7.5,
-    adversary_after=20_000,
+    study_images=96_000,
 )
 
 PRESETS = {preset.name: preset for preset in (PAPER, RELEASE)}

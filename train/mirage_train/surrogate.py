@@ -24,7 +24,9 @@ def _padded(x: Tensor, attributes: Attributes, fill: float = 0) -> tuple[Tensor,
 
 def _conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     x, padding = _padded(x, attributes)
-    stride, dilation, groups = (attributes.get(name, 1) for name in ("strides", "dilations", "group"))
+    stride, dilation, groups = (
+        attributes.get(name, 1) for name in ("strides", "dilations", "group")
+    )
     if weight.shape[2:] == (1, 1) and x.is_cpu:
         dilation = 2  # changes no result, but steers PyTorch to oneDNN's faster kernel
     x = x.contiguous(memory_format=torch.channels_last)
@@ -33,7 +35,9 @@ def _conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None
 
 def _max_pool(attributes: Attributes, x: Tensor) -> Tensor:
     x, padding = _padded(x, attributes, -torch.inf)
-    return functional.max_pool2d(x, attributes["kernel_shape"], attributes.get("strides", 1), padding)
+    return functional.max_pool2d(
+        x, attributes["kernel_shape"], attributes.get("strides", 1), padding
+    )
 
 
 def _average_pool(attributes: Attributes, x: Tensor) -> Tensor:
@@ -53,7 +57,9 @@ def _gemm(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None
 
 def _batch_norm(attributes: Attributes, x: Tensor, *weights: Tensor) -> Tensor:
     scale, bias, mean, variance = weights
-    return functional.batch_norm(x, mean, variance, scale, bias, eps=attributes.get("epsilon", 1e-5))
+    return functional.batch_norm(
+        x, mean, variance, scale, bias, eps=attributes.get("epsilon", 1e-5)
+    )
 
 
 class _FrozenPRelu(torch.autograd.Function):
@@ -109,7 +115,9 @@ class Surrogate(nn.Module):
                 f"{recognizer.path} uses {', '.join(sorted(unknown))}, which training cannot "
                 f"differentiate. Use a recognizer made of: {', '.join(_OPERATORS)}."
             )
-        self._input = next(iter({x.name for x in graph.input} - {x.name for x in graph.initializer}))
+        self._input = next(
+            iter({x.name for x in graph.input} - {x.name for x in graph.initializer})
+        )
         self._output = graph.output[0].name
         self._nodes = [
             (node, {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute})
@@ -133,7 +141,9 @@ class Surrogate(nn.Module):
         with torch.autocast(rgb.device.type, enabled=False):  # BF16 cannot address single pixels
             if jitter is not None:
                 grid = grid @ jitter[:, None, :, :2].mT + jitter[:, None, None, :, 2]
-            seen = functional.grid_sample(rgb * 255, grid, "bilinear", "border", align_corners=False)
+            seen = functional.grid_sample(
+                rgb * 255, grid, "bilinear", "border", align_corners=False
+            )
         values = {name: getattr(self, f"weight_{i}") for i, name in enumerate(self._weight_names)}
         values[self._input] = seen.contiguous(memory_format=torch.channels_last)
         for node, attributes in self._nodes:

@@ -22,6 +22,10 @@ class Task(nn.Module, ABC):
         self.device = device
         self.optimizers: list[torch.optim.Optimizer] = []
 
+    def images_in_step(self, images_seen: int) -> int:
+        """How many images the next step takes in this process."""
+        return self.batch_size
+
     @abstractmethod
     def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
         """Learn from one batch, and return figures to log."""

@@ -33,5 +33,7 @@ class Haar(nn.Module):
         """The image rebuilt from each band alone. Detail bands sit on mid-grey."""
         bands = self.split(image)
         nothing = torch.zeros_like(bands[0])
-        alone = [self.join([bands[i] if i == kept else nothing for i in range(4)]) for kept in range(4)]
+        alone = [
+            self.join([bands[i] if i == kept else nothing for i in range(4)]) for kept in range(4)
+        ]
         return [alone[0], *(detail + 0.5 for detail in alone[1:])]

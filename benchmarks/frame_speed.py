@@ -1,0 +1,89 @@
+"""One 1080p frame of a clip through mirage-sdk and its peers, in alternating rounds.
+
+python benchmarks/frame_speed.py CLIP YUNET.onnx [CPP_BUILD]      (needs: pip install deface)
+"""
+
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import torch
+from deface.centerface import CenterFace
+from deface.deface import anonymize_frame
+
+from mirage_export.graphs import Deployed
+from mirage_sdk import Protector
+from mirage_sdk.backends.choose import open_backend
+from mirage_sdk.cli.common import print_table
+from mirage_sdk.model_folder import SHIPPED
+from mirage_sdk.self_check import probe_inputs
+from mirage_train.weights import load_network
+
+ROUNDS, CALLS = 5, 20
+
+
+def timed(call: Callable[[], object]) -> list[float]:
+    """Milliseconds for each call, once the previous contender's threads have gone to sleep."""
+    time.sleep(0.3)
+    call()
+    times = []
+    for _ in range(CALLS):
+        started = time.perf_counter()
+        call()
+        times.append((time.perf_counter() - started) * 1000)
+    return times
+
+
+def main(clip: Path, yunet_path: Path, cpp_build: Path | None = None) -> None:
+    with av.open(str(clip)) as container:
+        frame = next(container.decode(video=0)).to_ndarray(width=1920, height=1080, format="bgr24")
+    protector, backend, scratch = Protector("cpu"), open_backend("cpu"), frame.copy()
+    centerface = CenterFace(in_shape=(640, 360), backend="onnxrt")
+    yunet = cv2.FaceDetectorYN.create(str(yunet_path), "", (640, 360))
+    eager = Deployed(load_network(SHIPPED, "generator")[0])
+    face = [each[:1] for each in probe_inputs("generator")]
+
+    def deface() -> None:
+        found, _ = centerface(frame, threshold=0.2)
+        anonymize_frame(found, frame.copy(), 1.3, "blur", True, False, None, 20)
+
+    def in_place() -> None:
+        scratch[:] = frame
+        protector.protect(scratch, in_place=True)
+
+    contenders = {
+        "protect": lambda: protector.protect(frame),
+        "protect in place, with a copy to reset the frame": in_place,
+        "deface, detector at 640x360": deface,
+        "YuNet alone at 640x360": lambda: yunet.detect(cv2.resize(frame, (640, 360))),
+        "generator, deployed": lambda: backend.run("generator", *face),
+        "generator, eager PyTorch": lambda: eager(*map(torch.from_numpy, face)),
+    }
+    times = defaultdict(list)
+    for _ in range(ROUNDS):
+        for name, call in contenders.items():
+            times[name] += timed(call)
+        if cpp_build:
+            command = [
+                cpp_build / "mirage_driver",
+                "timing",
+                "bgr",
+                "1920",
+                "1080",
+                "0",
+                str(CALLS),
+            ]
+            output = subprocess.check_output(command, input=frame.tobytes())
+            times["C++, with a copy to reset the frame"] += map(float, output.split())
+    print(f"{len(protector.detect(frame))} face(s)")
+    print_table(["", "median ms"], [(name, f"{np.median(ms):.2f}") for name, ms in times.items()])
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

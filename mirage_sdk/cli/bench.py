@@ -1,0 +1,39 @@
+"""`mirage bench`."""
+
+import argparse
+
+from mirage_sdk import benchmark
+from mirage_sdk.cli import common
+
+
+def register(commands: common.Commands) -> None:
+    """Add the command."""
+    parser = common.add_command(commands, "bench", run)
+    add = parser.add_argument
+    add("--size", nargs="+", choices=benchmark.SIZES, default=["1080p"])
+    add("--faces", nargs="+", type=int, default=[1], help="faces in the frame (default: 1)")
+    add("--interface", nargs="+", choices=benchmark.INTERFACES, default=["protect"])
+    add("--frames", type=common.positive_int, default=200, help="timed calls (default: 200)")
+    add("--threads", type=int, default=0, help="CPU threads (default: one for each core)")
+    add("--json", type=common.json_path, metavar="FILE.json", help="also write the figures here")
+    common.add_protector_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    """Time the Protector on this machine."""
+    results = []
+    for interface in options.interface:
+        pixel_format = "nv12" if interface == "nv12" else "bgr"
+        with common.make_protector(
+            options, pixel_format=pixel_format, threads=options.threads
+        ) as protector:
+            results += [
+                benchmark.measure(protector, interface, size, faces, options.frames)
+                for size in options.size
+                for faces in options.faces
+            ]
+    cells = [[f"{v:.1f}" if isinstance(v, float) else v for v in row.values()] for row in results]
+    common.print_table(list(results[0]), cells)
+    if options.json:
+        common.write_json(options.json, results)
+    return 0

@@ -1,0 +1,1 @@
+"""Photo files, video files and live streams, in and out."""

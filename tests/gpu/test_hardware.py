@@ -1,0 +1,80 @@
+"""`pytest -m gpu`: the real thing. Each test skips, with a reason, where it cannot run."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from helpers import rms, scene
+from mirage_sdk import BackendError, Protector
+from mirage_sdk.backends.contract import INPUT_NAMES
+from mirage_sdk.backends.cuda import Buffer, Gpu
+from mirage_sdk.backends.onnx_runtime import offers_cuda
+from mirage_sdk.model_folder import SHIPPED
+from mirage_sdk.self_check import TOLERANCES, probe_inputs
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def gpu():
+    try:
+        device = Gpu()
+    except BackendError as error:
+        pytest.skip(f"needs a GPU: {error}")
+    with closing(device):
+        yield device
+
+
+def test_memory_stream_and_graph_on_another_thread(gpu):
+    from cuda.bindings import driver
+
+    def round_trips():
+        with gpu.current():
+            sent = gpu.buffer(4096)
+            received = Buffer(gpu.buffer(4096).host, sent.address)
+            graph = gpu.capture(lambda: (gpu.upload(sent, 4096), gpu.download(received, 4096)))
+            for value in (1, 2):
+                sent.host[:] = value
+                gpu.replay(graph)
+                gpu.wait()
+                assert (received.host == value).all()
+            gpu.discard(graph)
+        assert int(driver.cuCtxGetCurrent()[1]) == 0
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(round_trips).result()
+
+
+@pytest.mark.parametrize("backend", ["cuda", "tensorrt"])
+def test_a_gpu_backend_matches_the_cpu(gpu, protector, backend):
+    if backend == "cuda" and not offers_cuda():
+        pytest.skip("needs onnxruntime-gpu")
+    if backend == "tensorrt":
+        pytest.importorskip("tensorrt")
+    frames = [
+        scene((1920, 1080), *((i * 90, 0, 90 + i * 20) for i in range(n))) for n in (0, 1, 3)
+    ] * 3
+    frames.append(
+        scene((3840, 2160), *((x * 256, y * 256, 256) for x in range(6) for y in range(4)))
+    )
+    with Protector(backend, key="test") as engine, ThreadPoolExecutor(3) as pool:
+        for frame, result in zip(frames, pool.map(engine.process, frames), strict=True):
+            expected = protector.process(frame)
+            assert len(result.faces) == len(expected.faces)
+            assert rms(result.frame, expected.frame) < 0.3
+
+
+@pytest.mark.parametrize("name", INPUT_NAMES)
+def test_fp16_parity_in_pytorch(name):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU and a CUDA build of PyTorch")
+    from mirage_export.graphs import Deployed
+    from mirage_export.onnx_folder import load_networks
+
+    network = load_networks(SHIPPED, SHIPPED)[0][name]
+    inputs = [torch.from_numpy(each) for each in probe_inputs(name)]
+    half = Deployed(network, "fp16").cuda()(*(each.cuda() for each in inputs)).cpu()
+    assert np.abs((half - Deployed(network)(*inputs)).numpy()).max() < TOLERANCES["fp16"][name]
