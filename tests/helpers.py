@@ -59,10 +59,9 @@ def scene(size, *placements):
 
 
 def write_clip(path, frames, times=None, codec="libx264", pixels="yuv420p", **extras):
-    """`times` are in ms. Extras: audio (stream count), videos, tags, rotation, metadata, options."""
+    """`times` are in ms. Extras: audio and videos (counts), tags, rotation, options."""
     times = times or [40 * index for index in range(len(frames))]
     with av.open(str(path), "w", options=extras.get("options")) as container:
-        container.metadata.update(extras.get("metadata", {}))
         sounds = [
             container.add_stream("aac", 16000, layout="mono") for _ in range(extras.get("audio", 0))
         ]

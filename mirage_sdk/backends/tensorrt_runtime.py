@@ -144,7 +144,8 @@ class TensorRtBackend(Backend):
             if (built := folder.manifest["tensorrt"]) != (here := target_of(self._gpu)):
                 raise BackendError(
                     f"{folder.path} was built by TensorRT {built['version']} for {built['gpu']}, "
-                    f"and this is TensorRT {here['version']} on {here['gpu']}. {_rebuild_hint(folder)}"
+                    f"and this is TensorRT {here['version']} on {here['gpu']}. "
+                    + _rebuild_hint(folder)
                 )
             with self._gpu.current():
                 runtime.append(tensorrt.Runtime(logger(tensorrt)))

@@ -1,7 +1,6 @@
 """What NVIDIA's own packages can confirm without a GPU."""
 
 import inspect
-import json
 import operator
 import os
 import re
@@ -28,7 +27,8 @@ CLASSES = {
     "engine": "ICudaEngine.",
     "context": "IExecutionContext.",
 }
-STUB_SYMBOLS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL createInferRuntime_INTERNAL
+STUB_SYMBOLS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL
+createInferRuntime_INTERNAL
 createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_INTERNAL getBuilderPluginRegistry
 getNvOnnxParserVersion getPluginRegistry initLibNvInferPlugins"""
 
@@ -62,7 +62,8 @@ def test_each_tensorrt_name_exists_in_the_real_bindings(major, tmp_path):
         subprocess.run(
             ["cc", "-shared", "-o", f"lib{library}.so.{major}", "stub.c"], cwd=tmp_path, check=True
         )
-    code = f"import operator, tensorrt_bindings as t; operator.attrgetter(*{json.dumps(sorted(names))})(t); print(t.__version__)"
+    code = "import operator, tensorrt_bindings as t; print(t.__version__);"
+    code += f"operator.attrgetter(*{sorted(names)})(t)"
     bindings = Path(os.environ["MIRAGE_TENSORRT_BINDINGS"], major)
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(bindings)}
     assert subprocess.check_output(

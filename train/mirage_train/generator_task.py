@@ -97,7 +97,7 @@ class GeneratorTask(Task):
         return self.batch_size * (_STUDY_BATCHES if images_seen < self.study_images else 1)
 
     def _study(self, objective: ReleaseObjective, random: np.random.Generator) -> dict[str, Tensor]:
-        """Teach the encoder whose face it sees, from cached embeddings, with no surrogate to run."""
+        """Teach the encoder whose face it sees, from cached embeddings: no surrogate runs."""
         indices = random.integers(len(self._data.crops), size=self.batch_size * _STUDY_BATCHES)
         blend = self.tensor(random.beta(0.3, 0.3, len(indices)))
         with self.mixed_precision():

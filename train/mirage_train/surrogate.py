@@ -96,7 +96,7 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "MaxPool": _max_pool,
     "Mul": lambda _, x, y: x * y,
     "Pad": _pad,
-    "PRelu": lambda _, x, slope: _FrozenPRelu.apply(x, slope),
+    "PRelu": lambda _, x, slope: _FrozenPRelu.apply(x, slope),  # type: ignore[no-untyped-call]
     "Relu": lambda _, x: functional.leaky_relu(x, 0.0),
     "Sub": lambda _, x, y: x - y,
 }
