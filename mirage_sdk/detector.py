@@ -10,7 +10,7 @@ from mirage_sdk import detector_outputs as outputs
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import MAX_SCAN_SIDE, Backend
 from mirage_sdk.faces import Face, distinct, distinct_faces
-from mirage_sdk.geometry import cut, roll_of
+from mirage_sdk.geometry import cut, roll_of, turned_back
 from mirage_sdk.pictures import Picture
 
 SMALLEST_FACE = 12  # in the scanner's input
@@ -111,13 +111,10 @@ def _scan(
             candidates, logits = outputs.decode_peaks(maps, _CANDIDATE_LOGIT)
             candidates[:, :2] += left, top
             found.append(np.column_stack([candidates, logits]))
-    x, y, size, roll, logits = np.concatenate(found).T
-    height, width = turned.shape
-    for _ in range(turns):
-        x, y, height, width = height - 1 - y, x, width, height
-    zoom_y, zoom_x = frame_shape[0] / height, frame_shape[1] / width
-    x, y = (x + 0.5) * zoom_x - 0.5, (y + 0.5) * zoom_y - 0.5
-    return np.column_stack([x, y, size * zoom_x, roll + turns * np.pi / 2]), logits
+    rows, zoom = np.concatenate(found), np.divide(frame_shape, level.shape)[::-1]
+    centres = (turned_back(rows[:, :2], turns, turned.shape) + 0.5) * zoom - 0.5
+    sizes, rolls = rows[:, 2] * zoom.mean(), rows[:, 3] + turns * np.pi / 2
+    return np.column_stack([centres, sizes, rolls]), rows[:, 4]
 
 
 def _tile_starts(length: int) -> range:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
+from mirage_sdk.geometry import turned_back
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,11 @@ class Face:
     def size(self) -> float:
         """The box's longer side."""
         return max(self.box[2] - self.box[0], self.box[3] - self.box[1])
+
+    def turned_back(self, turns: int, shape: tuple[int, ...]) -> "Face":
+        """This face of `np.rot90(frame, turns)`, which has `shape`, as a face of the frame."""
+        corners = np.sort(turned_back(np.reshape(self.box, (2, 2)), turns, shape), axis=0)
+        return Face(tuple(corners.ravel()), turned_back(self.landmarks, turns, shape), self.score)
 
 
 class FaceDetector(Protocol):

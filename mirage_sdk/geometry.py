@@ -45,6 +45,15 @@ def transform(points: Array, matrix: Array) -> Array:
     return moved
 
 
+def turned_back(points: Array, turns: int, shape: tuple[int, ...]) -> Array:
+    """Where Nx2 points in `np.rot90(image, turns)`, which has `shape`, lie in the image."""
+    height, width = shape[:2]
+    for _ in range(turns):
+        points = np.column_stack([height - 1 - points[:, 1], points[:, 0]])
+        height, width = width, height
+    return points
+
+
 def scale_of(placement: Array) -> float:
     """Frame pixels for each crop pixel."""
     return math.hypot(placement[0, 0], placement[1, 0])

@@ -15,7 +15,7 @@ from mirage_sdk.backends.choose import BACKEND_NAMES, Engine, open_backend
 from mirage_sdk.backends.contract import Backend
 from mirage_sdk.detector import find_faces
 from mirage_sdk.errors import InputError, ModelError
-from mirage_sdk.faces import Face, FaceDetector
+from mirage_sdk.faces import Face, FaceDetector, distinct_faces
 from mirage_sdk.frames import PixelFormat, check_pixel_format, check_uint8, open_frame
 from mirage_sdk.geometry import CROP_SIZE, align, scale_of
 from mirage_sdk.keys import pseudo_identity, random_key
@@ -126,10 +126,15 @@ class Protector(_FrameProtector):
 
     def find_faces(self, picture: Picture, any_orientation: bool = False) -> list[Face]:
         """The faces of a picture. `any_orientation` also looks sideways and upside down."""
-        if self._detector is not None:
-            return _checked(self._detector.detect(picture.bgr(), self._min_face))
         turns = range(4 if any_orientation else 1)
-        return find_faces(self._backend, picture, self._min_face, quarter_turns=turns)
+        if self._detector is None:
+            return find_faces(self._backend, picture, self._min_face, quarter_turns=turns)
+        bgr, faces = picture.bgr(), []
+        for turn in turns:
+            turned = np.ascontiguousarray(np.rot90(bgr, turn))
+            found = _checked(self._detector.detect(turned, self._min_face))
+            faces += [face.turned_back(turn, turned.shape) for face in found]
+        return distinct_faces(faces) if any_orientation else faces
 
     def detect(self, frame: Array, min_face: int | None = None) -> list[Face]:
         """The faces of a frame, which is not changed."""

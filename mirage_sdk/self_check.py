@@ -57,9 +57,9 @@ def compare(
     differences = {}
     for network in INPUT_NAMES:
         inputs = probe_inputs(network)
-        difference = float(
-            np.abs(backend.run(network, *inputs) - reference(network, *inputs)).max()
-        )
+        # The first run of a shape is direct, and later ones replay a CUDA graph.
+        results = np.stack([backend.run(network, *inputs) for _ in range(2)])
+        difference = float(np.abs(results - reference(network, *inputs)).max())
         if not difference <= (tolerance := TOLERANCES[precision][network]):
             raise ModelError(
                 f"The {precision} {network} on the {backend.name} backend differs from the "

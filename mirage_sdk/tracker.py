@@ -27,9 +27,9 @@ class _Track:
     unseen: int = 0
 
     def coast(self) -> Face:
-        """Where the face should be in the next frame."""
+        """Where the face should be in the next frame. A score of 0 says that it is a guess."""
         box = np.add(self.face.box, np.tile(self.velocity, 2))
-        return Face(tuple(box), self.face.landmarks + self.velocity, self.face.score)
+        return Face(tuple(box), self.face.landmarks + self.velocity, 0)
 
     def observe(self, face: Face) -> None:
         """Move to `face`, damping only what is small enough to be the detector's noise."""
@@ -51,12 +51,11 @@ class Tracker:
     def __init__(self) -> None:
         self._tracks: list[_Track] = []
         self._shape = (0, 0)
-        self._thumbnail = np.zeros(_THUMBNAIL[::-1], np.uint8)
+        self._thumbnail = np.zeros(_THUMBNAIL[::-1])
 
     def update(self, picture: Picture, found: list[Face], backend: Backend) -> list[Face]:
         """The faces to protect in the next frame, given those that were `found` in it."""
-        if self._is_new_scene(picture):
-            self._tracks = []
+        new_scene = self._is_new_scene(picture)
         lost, tracks = list(self._tracks), []
         for face in found:
             if (track := _nearest(face, lost)) is None:
@@ -74,6 +73,8 @@ class Tracker:
             if again and _nearest(again[0], [track]):
                 track.observe(again[0])
                 track.unseen = 0 if again[0].score >= _SURE_SCORE else track.unseen + 1
+            elif new_scene:
+                continue
             else:
                 track.face, track.velocity = expected, track.velocity * 0.8
                 track.unseen += 1
@@ -87,7 +88,8 @@ class Tracker:
 
     def _is_new_scene(self, picture: Picture) -> bool:
         thumbnail = picture.to_grey(cv2.resize(picture.plane, _THUMBNAIL))
-        changed = np.mean(cv2.absdiff(thumbnail, self._thumbnail) > _CUT_LEVELS)
+        thumbnail = thumbnail - thumbnail.mean()  # a step in exposure is no cut
+        changed = np.mean(np.abs(thumbnail - self._thumbnail) > _CUT_LEVELS)
         resized = picture.shape != self._shape
         self._thumbnail, self._shape = thumbnail, picture.shape
         return resized or bool(changed > _CUT_SHARE)

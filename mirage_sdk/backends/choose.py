@@ -2,12 +2,12 @@
 
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from mirage_sdk.backends import engines
 from mirage_sdk.backends.contract import Backend
 from mirage_sdk.backends.onnx_runtime import OnnxRuntimeBackend, offers_cuda
-from mirage_sdk.backends.tensorrt_runtime import TensorRtBackend
 from mirage_sdk.errors import MirageError, ModelError
 from mirage_sdk.model_folder import SHIPPED, ModelFolder
 
@@ -29,9 +29,11 @@ def open_backend(engine: Engine, threads: int = 0) -> Backend:
     if engine == "cuda":
         return _cuda(folder)
     if engine == "tensorrt":
-        return _tensorrt(engines.build_engine())
+        with suppress(MirageError):
+            return engines.open_engines(engines.cached_path(folder))
+        return engines.open_engines(engines.build_engine())
     if "tensorrt" in folder.manifest:
-        return _tensorrt(folder.path)
+        return engines.open_engines(folder.path)
     return _best_gpu_backend(folder) or OnnxRuntimeBackend(folder, threads=threads)
 
 
@@ -39,16 +41,11 @@ def _cuda(folder: ModelFolder) -> Backend:
     return engines.checked(OnnxRuntimeBackend(folder, "cuda"), folder)
 
 
-def _tensorrt(path: Path) -> Backend:
-    folder = ModelFolder(path)
-    return engines.checked(TensorRtBackend(folder), folder)
-
-
 def _best_gpu_backend(folder: ModelFolder) -> Backend | None:
     try:
         # Looking on disk first spares most machines TensorRT's slow import.
         if any(engines.engines_of(folder).glob("[!.]*")):
-            return _tensorrt(engines.cached_path(folder))
+            return engines.open_engines(engines.cached_path(folder))
     except (MirageError, OSError) as error:
         _log.warning("Not using cached TensorRT engines; run `mirage build-engine`. %s", error)
     try:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from mirage_sdk.backends.cuda import Gpu, require
 from mirage_sdk.backends.onnx_runtime import OnnxRuntimeBackend
 from mirage_sdk.backends.tensorrt_builder import build_plan
 from mirage_sdk.backends.tensorrt_runtime import TensorRtBackend, target_of
-from mirage_sdk.errors import InputError
+from mirage_sdk.errors import InputError, MirageError
 from mirage_sdk.files import atomic_folder, atomic_output
 from mirage_sdk.model_folder import SHIPPED, ModelFolder
 
@@ -52,6 +53,12 @@ def checked(backend: Backend, folder: ModelFolder) -> Backend:
     return backend
 
 
+def open_engines(path: Path) -> Backend:
+    """The checked backend of a built folder."""
+    folder = ModelFolder(path)
+    return checked(TensorRtBackend(folder), folder)
+
+
 def build_engine(
     model: str | os.PathLike[str] = SHIPPED, output: str | os.PathLike[str] | None = None
 ) -> Path:
@@ -64,10 +71,15 @@ def build_engine(
         _build(source, Path(output))
         return Path(output)
     path = cached_path(source)
+    if path.is_dir():
+        with suppress(MirageError):
+            open_engines(path).close()
+            return path
+        shutil.rmtree(path, ignore_errors=True)
     try:
         _build(source, path)
     except (InputError, OSError):
-        if not path.is_dir():  # else it was cached, perhaps by a process that raced this one
+        if not path.is_dir():  # else another process finished first
             raise
     return path
 
@@ -84,8 +96,8 @@ def _build(source: ModelFolder, output: Path) -> None:
             for network in INPUT_NAMES:
                 graph = source.read(source.graph_name(network, "fp16"))
                 files[f"{network}.engine"], timings = build_plan(tensorrt, network, graph, timings)
-        folder = ModelFolder.write(partial, files, source.manifest | {"tensorrt": target})
-        checked(TensorRtBackend(folder), folder).close()
+        ModelFolder.write(partial, files, source.manifest | {"tensorrt": target})
+        open_engines(partial).close()
     # Timings only speed up the next build, so a read-only home is no reason to fail.
     with suppress(OSError), atomic_output(timings_path) as timings_partial:
         timings_partial.write_bytes(timings)

@@ -32,6 +32,8 @@ class OnnxRuntimeBackend(Backend):
                 "The cuda backend needs onnxruntime-gpu: "
                 "`pip uninstall onnxruntime && pip install onnxruntime-gpu`."
             )
+        if device == "cuda" and hasattr(onnxruntime, "preload_dlls"):
+            onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip put them
         self.name = device
         # On a CPU, one face at a time stays in cache and keeps memory flat in a crowd.
         self.batch_limits = {"scanner": 1, "locator": 64, "generator": 1 if device == "cpu" else 32}

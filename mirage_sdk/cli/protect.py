@@ -41,11 +41,13 @@ def register(commands: common.Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Change the faces in photos, videos, folders, a camera or a stream."""
-    from mirage_sdk.media.video_source import is_live
+    from mirage_sdk.media.video_source import is_live, is_url
 
     live = any(map(is_live, options.inputs))
     if options.preview and not live:
         raise InputError("--preview is for a camera or a stream.")
+    if is_url(options.output or "") and not live:
+        raise InputError("Only a camera or a stream can be sent to a URL. Name a file or folder.")
     if not options.output and not options.preview:
         raise InputError("Say where the result goes with -o OUTPUT.")
     outcomes: list[Outcome] = []
@@ -72,8 +74,6 @@ def _protect_files(options: argparse.Namespace, outcomes: list[Outcome]) -> None
     from mirage_sdk.media.batch import Batch
     from mirage_sdk.media.plan import Job, plan
 
-    if "://" in options.output:
-        raise InputError("Only a camera or a stream can be sent to a URL. Name a file or folder.")
     planned = plan([Path(name) for name in options.inputs], options.output, options.overwrite)
     jobs = [each for each in planned if isinstance(each, Job)]
     outcomes += [each for each in planned if isinstance(each, Outcome)]
@@ -102,13 +102,13 @@ def _protect_live(options: argparse.Namespace, outcomes: list[Outcome]) -> None:
 
     from mirage_sdk.media.batch import describe
     from mirage_sdk.media.preview import Preview
-    from mirage_sdk.media.video_source import open_live, without_secrets
+    from mirage_sdk.media.video_source import is_url, open_live, without_secrets
     from mirage_sdk.media.videos import protect_video
 
     if len(options.inputs) > 1:
         raise InputError("A camera or a stream must be the only input.")
     target = options.output
-    if target is not None and "://" not in target:
+    if target is not None and not is_url(target):
         target = Path(target)
         if target.is_dir() or (target.exists() and not options.overwrite):
             raise InputError(f"{target} exists. Name a new video file, or pass --overwrite.")

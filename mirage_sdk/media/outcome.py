@@ -1,9 +1,11 @@
 """What became of one input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from mirage_sdk.errors import InputError
+from mirage_sdk.faces import Face
 
 MAX_PIXELS = 260_000_000  # above the 200 MP of the largest phone sensors
 Status = Literal["altered", "no_face", "written_without_face", "exists", "skipped", "failed"]
@@ -27,13 +29,14 @@ class Outcome:
     _open_stretches: dict[int, list[float]] = field(default_factory=dict)  # by video stream
 
     def count_frame(
-        self, faces: int, start: float | None = None, end: float = 0, stream: int = 0
+        self, faces: Sequence[Face], start: float | None = None, end: float = 0, stream: int = 0
     ) -> None:
         """Record a frame, with its times if it belongs to a clip."""
+        seen = sum(face.score > 0 for face in faces)  # the rest are a tracker's guesses
         self.frames += 1
-        self.faces = max(self.faces, faces)
-        self.frames_without_face += not faces
-        if faces:
+        self.faces = max(self.faces, seen)
+        self.frames_without_face += not seen
+        if seen:
             self._open_stretches.pop(stream, None)
         elif start is not None:
             if stream not in self._open_stretches:

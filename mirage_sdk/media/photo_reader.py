@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
@@ -27,6 +27,10 @@ FORMATS = {
     **dict.fromkeys((".tif", ".tiff"), "TIFF"),
     ".webp": "WEBP",
 }
+_SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANAR = 254, 258, 262, 284  # TIFF tags
+_THUMBNAIL = 1
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # cv2.flip's code for each EXIF orientation
 
 
 @dataclass
@@ -53,69 +57,77 @@ def read_photo(path: Path) -> Photo:
         count = 1 if photo.format == "JPEG" else getattr(image, "n_frames", 1)
         check_pixel_count(image.width * image.height * count)
         kept = ("icc_profile", "nclx_profile", "dpi", "loop")
-        photo.settings = {
-            name: image.info[name] for name in kept if image.info.get(name) is not None
-        }
-        photo.cmyk = image.mode == "CMYK"
-        if (bits := _colour_bits(image, path)) > 8:
-            photo.pages = _deep_pages(image, path, bits, count)
-            return photo
-        pixels = 0
-        for page in [image] if count == 1 else ImageSequence.Iterator(image):
-            check_pixel_count(pixels := pixels + page.width * page.height)
-            if (page.mode == "CMYK") != photo.cmyk:
+        photo.settings = {key: image.info[key] for key in kept if image.info.get(key) is not None}
+        photo.cmyk, pixels = image.mode == "CMYK", 0
+        animated = count > 1 and photo.format not in ("TIFF", "HEIF")
+        first = image.tell()  # a HEIC opens at its primary picture, which must stay first
+        for index in sorted(range(count), key=lambda index: index != first):
+            image.seek(index)
+            if index != first and _tiff_tag(image, _SUBFILE_TYPE, 0) & _THUMBNAIL:
+                continue
+            check_pixel_count(pixels := pixels + image.width * image.height)
+            if (image.mode == "CMYK") != photo.cmyk:
                 raise InputError("it mixes CMYK pages with others; split it first")
-            photo.pages.append(_pixels(page))
-            if count > 1 and photo.format not in ("TIFF", "HEIF"):
-                photo.durations.append(page.info.get("duration", 100))
+            bits = _colour_bits(image, path)
+            if bits > 8 and animated:
+                raise InputError(f"it is an animation of {bits} bits; convert it to a video first")
+            photo.pages.append(_deep_pixels(image, path, bits) if bits > 8 else _pixels(image))
+            if animated:
+                photo.durations.append(image.info.get("duration", 100))
     return photo
 
 
+def _tiff_tag(image: Image.Image, tag: int, default: Any) -> Any:
+    return getattr(image, "tag_v2", {}).get(tag, default)
+
+
+def _upright(pixels: Array, image: Image.Image) -> Array:
+    """Pillow's own transpose rewrites the EXIF, and so fails on any tag of a wrong type."""
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    if orientation in (5, 6, 7, 8):
+        pixels = cv2.transpose(pixels)
+    return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
+
+
 def _pixels(page: Image.Image) -> Array:
-    page.load()
-    if page.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        page = ImageOps.exif_transpose(page)
-    if page.mode.startswith("I;16"):
-        return np.array(page, np.uint16)
+    page.load()  # which turns a TIFF upright
     if page.mode in ("I", "F"):
         raise InputError("it has 32-bit or signed samples; convert it to 8 or 16 bits first")
-    if page.mode != "CMYK":
-        mode = "L" if page.mode in ("1", "L", "LA") else "RGB"
-        mode += "A" * page.has_transparency_data
-        page = page if page.mode == mode else page.convert(mode)
-    return np.array(page)
+    if page.mode.startswith("I;16"):
+        return _upright(np.array(page, np.uint16), page)
+    mode = "L" if page.mode in ("1", "L", "LA") else "RGB"
+    mode = "CMYK" if page.mode == "CMYK" else mode + "A" * page.has_transparency_data
+    return _upright(np.array(page if page.mode == mode else page.convert(mode)), page)
 
 
 def _colour_bits(image: Any, path: Path) -> int:
-    """The depth of the files that Pillow would reduce to 8 bits; 8 for all others."""
+    """The depth of the pages that Pillow would reduce to 8 bits; 8 for all others."""
     if image.format == "HEIF":
         return int(image.info["bit_depth"])
     if image.format == "AVIF":
         import av  # Pillow does not tell, and other photos need not wait for this import
 
         with av.open(str(path.absolute())) as container:
-            return int(container.streams.video[0].format.components[0].bits)
-    if image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA"):
-        return 16 if ";16" in str(image.tile[0].args) else 8
-    return 8
+            video = container.streams.video[0]
+            if video.codec_context.color_trc in _HDR_TRANSFERS:
+                raise InputError("it is an HDR AVIF, whose colours would be lost; make it a HEIC")
+            return int(video.format.components[0].bits)
+    if image.format == "TIFF" and max(_tiff_tag(image, _BITS_PER_SAMPLE, (8,))) == 16:
+        if _tiff_tag(image, _PHOTOMETRIC, 0) not in (1, 2) or _tiff_tag(image, _PLANAR, 1) != 1:
+            raise InputError("16-bit TIFF must be interleaved RGB or grey; convert it first")
+        return 16 if image.mode.startswith("RGB") else 8
+    is_colour_png = image.format == "PNG" and image.mode in ("RGB", "RGBA")
+    return 16 if is_colour_png and image.tile and ";16" in str(image.tile[0].args) else 8
 
 
-def _deep_pages(image: Image.Image, path: Path, bits: int, count: int) -> list[Array]:
+def _deep_pixels(image: Image.Image, path: Path, bits: int) -> Array:
+    index = image.tell()
     if image.format == "HEIF":
-        return [np.array(page) for page in pillow_heif.open_heif(path, convert_hdr_to_8bit=False)]
-    if count > 1 and image.format != "TIFF":
-        raise InputError(f"it is an animation of {bits} bits; convert it to a video first")
+        return np.array(pillow_heif.open_heif(path, convert_hdr_to_8bit=False)[index])
     decoded, pages = cv2.imdecodemulti(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    if not decoded or len(pages) != count:
+    if not decoded or len(pages) <= index:
         raise InputError("it is damaged or cut short")
-    # OpenCV turns a TIFF upright by itself.
-    orientation = 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
-    return [_upright_rgb(np.left_shift(page, 16 - bits), orientation) for page in pages]
-
-
-def _upright_rgb(bgr: Array, orientation: int) -> Array:
-    channels = [Image.fromarray(channel) for channel in cv2.split(bgr)]
-    channels[:3] = channels[2::-1]
-    for channel in channels:
-        channel.getexif()[ExifTags.Base.Orientation] = orientation
-    return cv2.merge([np.array(ImageOps.exif_transpose(channel)) for channel in channels])
+    # A fourth channel that is not alpha could hold anything, such as a copy of the face.
+    channels = [2, 1, 0, 3][: 3 + ("A" in image.mode)] if pages[index].ndim == 3 else slice(None)
+    pixels = np.ascontiguousarray(np.left_shift(pages[index][..., channels], 16 - bits))
+    return pixels if image.format == "TIFF" else _upright(pixels, image)  # OpenCV turns a TIFF

@@ -28,9 +28,9 @@ def protect_photo(protector: Protector, source: Path, target: Path, keep_faceles
             faces = protector.find_faces(picture, any_orientation=True)
             if photo.durations:
                 start, clock = clock, clock + photo.durations[index] / 1000
-                outcome.count_frame(len(stream.protect_picture(picture, faces)), start, clock)
+                outcome.count_frame(stream.protect_picture(picture, faces), start, clock)
             else:
-                outcome.count_frame(len(protector.protect_picture(picture, faces)))
+                outcome.count_frame(protector.protect_picture(picture, faces))
                 outcome.boxes += [[round(edge) for edge in face.box] for face in faces]
     if not photo.durations:
         outcome.faces = len(outcome.boxes)

@@ -12,6 +12,7 @@ from mirage_sdk.media.photo_reader import FORMATS
 from mirage_sdk.media.video_sink import CONTAINERS
 
 _MEDIA_SUFFIXES = FORMATS.keys() | CONTAINERS.keys()
+_MARKER = ".mirage-output"
 
 
 class Job(NamedTuple):
@@ -37,6 +38,7 @@ def plan(inputs: Sequence[Path], output: str, overwrite: bool) -> list[Job | Out
         found = []
         for path in inputs:
             if path.is_dir():
+                _claim_if_inside(folder, path)
                 found += _walk(path, folder / path.resolve().name if inputs[1:] else folder, folder)
             else:
                 found.append(Job(path, folder / path.name))
@@ -46,6 +48,16 @@ def plan(inputs: Sequence[Path], output: str, overwrite: bool) -> list[Job | Out
         _settled(job, originals, claimed, overwrite) or job if isinstance(job, Job) else job
         for job in found
     ]
+
+
+def _claim_if_inside(output: Path, root: Path) -> None:
+    """An output folder inside an input is not walked, so it must be known to hold no originals."""
+    if root.resolve() not in output.resolve().parents or (output / _MARKER).exists():
+        return
+    if output.is_dir() and any(output.iterdir()):
+        raise InputError(f"{output} holds some of the inputs. Choose a new or empty output folder.")
+    output.mkdir(parents=True, exist_ok=True)
+    (output / _MARKER).touch()
 
 
 def _walk(root: Path, mirror: Path, output: Path) -> Iterator[Job | Outcome]:

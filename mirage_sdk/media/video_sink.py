@@ -9,9 +9,10 @@ from mirage_sdk.media.video_frames import FrameShaper
 from mirage_sdk.media.video_source import Source
 
 CONTAINERS = {
-    **dict.fromkeys((".mp4", ".m4v", ".3gp"), "mp4"),
+    **dict.fromkeys((".mp4", ".m4v"), "mp4"),
     **dict.fromkeys((".ts", ".mts", ".m2ts"), "mpegts"),
     **dict.fromkeys((".mpg", ".mpeg"), "mpeg"),
+    ".3gp": "3gp",
     ".avi": "avi",
     ".flv": "flv",
     ".mkv": "matroska",
@@ -19,7 +20,13 @@ CONTAINERS = {
     ".webm": "webm",
     ".wmv": "asf",
 }
-_STREAM_CONTAINERS = {"rtsp": "rtsp", "rtmp": "flv", "rtmps": "flv"}
+_STREAM_CONTAINERS = {
+    "rtsp": "rtsp",
+    "rtsps": "rtsp",
+    "rtp": "rtp_mpegts",
+    "rtmp": "flv",
+    "rtmps": "flv",
+}
 _ENCODER_OPTIONS = {
     "libx264": {"crf": "18", "preset": "veryfast"},
     "libx265": {"crf": "18", "preset": "veryfast", "x265-params": "log-level=none"},

@@ -17,6 +17,7 @@ from mirage_sdk.media.outcome import check_pixel_count
 
 # No playlists or scripts: a file must not be able to make us open other files.
 _FILE_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,h264,hevc,yuv4mpegpipe,gif,dv"
+_SCHEMES = ("http", "https", "rtmp", "rtmps", "rtp", "rtsp", "rtsps", "srt", "tcp", "udp")
 _NETWORK_TIMEOUT = 15.0
 _CLOCK_BASE = Fraction(1, 90_000)
 _MISSING_SECONDS = 0.5
@@ -46,9 +47,18 @@ class Source:
     frames: int | None = None
 
 
+def is_url(name: str) -> bool:
+    """Whether a name is a network address. Other URLs would get past the guards on files."""
+    if not (scheme := re.match(r"(\w{2,})://", name)):
+        return False
+    if scheme[1] not in _SCHEMES:
+        raise InputError(f"{scheme[0]} is not supported. Give a path, or {', '.join(_SCHEMES)}.")
+    return True
+
+
 def is_live(name: str) -> bool:
     """Whether an input names a camera or a URL rather than a file."""
-    return bool(re.match(r"[a-z]+://|camera:\d+$|/dev/video\d+$", name))
+    return is_url(name) or bool(re.fullmatch(r"camera:\d+|/dev/video\d+", name))
 
 
 def without_secrets(name: str) -> str:
@@ -91,13 +101,19 @@ def _from_container(container: av.container.InputContainer, live: bool) -> Sourc
             rate = stream.guessed_rate or stream.average_rate or Fraction(30)
             source.video[stream.index] = VideoTrack(rate, time_base, stream.sample_aspect_ratio)
             source.frames = (source.frames or 0) + stream.frames or None
-        elif isinstance(stream, av.AudioStream):
+            if stream.format and any(part.is_alpha for part in stream.format.components):
+                source.dropped_streams.append("transparency")
+        elif isinstance(stream, av.AudioStream) and stream.codec_context is not None:
             source.audio[stream.index] = stream
         else:  # subtitles and data tracks carry GPS on drones and action cameras
             source.dropped_streams.append("cover art" if is_cover else stream.type)
     if not source.video:
         container.close()
         raise InputError("it holds no video")
+    # A spatial track in an unknown codec comes beside a plain one. A sole track must not be lost.
+    if "audio" in source.dropped_streams and not source.audio:
+        container.close()
+        raise InputError("its audio is in an unknown codec and cannot be copied; convert it first")
     source.items = _demux(container, source, by_clock)
     return source
 

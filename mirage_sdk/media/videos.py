@@ -94,7 +94,7 @@ def _pump(
                 )
                 item = shapers[index].shape(item)
                 faces = streams[index].protect_picture(shapers[index].picture(item))
-                outcome.count_frame(len(faces), start, end, index)
+                outcome.count_frame(faces, start, end, index)
                 on_frame(item)
             if sink is not None:
                 sink.write(index, item)

@@ -85,6 +85,12 @@ def test_only_a_named_backend_builds_and_it_builds_once(fake):
     assert len(fake.timings_given) == 6
 
 
+def test_a_damaged_cache_is_rebuilt(fake):
+    (build_engine() / "scanner.engine").write_text("damaged")
+    assert Protector().backend != "tensorrt"
+    assert Protector("tensorrt").backend == Protector().backend == "tensorrt"
+
+
 def test_a_build_that_loses_a_race_uses_the_winners(fake, monkeypatch):
     build = fake.build_plan
 
@@ -129,6 +135,7 @@ def test_a_missing_backend_raises(monkeypatch):
 
 def test_cuda_that_falls_back_to_the_cpu_is_caught(monkeypatch):
     session = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None, raising=False)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(
         onnxruntime,

@@ -96,7 +96,22 @@ def test_two_inputs_never_share_an_output(roll, capsys):
 def test_an_output_folder_inside_the_input_is_not_read_again(roll):
     for _ in range(2):
         assert mirage("protect", roll, "-o", roll / "out") == 0
-    assert files(roll / "out") == ["a.jpg", "trip/b.png"]
+    assert files(roll / "out") == [".mirage-output", "a.jpg", "trip/b.png"]
+
+
+def test_a_folder_of_originals_is_no_output(roll):
+    cv2.imwrite("roll/b.png", PORTRAIT)
+    original = (roll / "trip/b.png").read_bytes()
+    assert mirage("protect", roll, "-o", roll / "trip", "--overwrite") == 1
+    assert (roll / "trip/b.png").read_bytes() == original
+
+
+def test_file_urls_do_not_get_past_the_guards(roll):
+    clip = write_clip(roll / "clip.mkv", [PORTRAIT] * 2).absolute()
+    original = clip.read_bytes()
+    assert mirage("protect", clip.as_uri(), "-o", clip, "--overwrite") == 1
+    assert mirage("protect", "camera:0", "-o", clip.as_uri()) == 1
+    assert clip.read_bytes() == original
 
 
 def test_a_full_disk_leaves_nothing_behind(roll, monkeypatch, capsys):

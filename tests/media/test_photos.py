@@ -8,7 +8,16 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageCms, ImageSequence
 
-from helpers import FACE_AREA, PORTRAIT, SHARED, assert_only_face_changed, mirage, needs_shared, rms
+from helpers import (
+    FACE_AREA,
+    PORTRAIT,
+    SHARED,
+    YUNET,
+    assert_only_face_changed,
+    mirage,
+    needs_shared,
+    rms,
+)
 from mirage_sdk.media.photo_reader import read_photo
 
 IMAGE = Image.fromarray(PORTRAIT[..., ::-1])
@@ -172,6 +181,37 @@ def test_no_tag_thumbnail_or_trailer_survives(tmp_path, suffix):
     with Image.open(output) as after:
         assert getattr(after, "n_frames", 1) == 1
         assert not after.info.get("thumbnails")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_tiffs_thumbnail_and_spare_channel_are_dropped(tmp_path, dtype):
+    pixels = np.dstack([IMAGE, IMAGE.convert("L")]).astype(dtype) * (np.iinfo(dtype).max // 255)
+    with tifffile.TiffWriter(tmp_path / "in.tif") as tiff:
+        tiff.write(pixels, photometric="rgb", extrasamples=["unspecified"])
+        tiff.write(pixels[::8, ::8, :3], photometric="rgb", subfiletype=1)
+    assert [page.shape for page in read_photo(protected(tmp_path / "in.tif")).pages] == [
+        (256, 256, 3)
+    ]
+
+
+@pytest.mark.parametrize(
+    "layout", [{"photometric": "miniswhite"}, {"photometric": "rgb", "planarconfig": "separate"}]
+)
+def test_16_bit_layouts_that_would_be_misread_are_refused(tmp_path, capsys, layout):
+    tifffile.imwrite(tmp_path / "in.tif", np.ones((3, 40, 40), np.uint16), **layout)
+    assert mirage("protect", tmp_path / "in.tif", "-o", tmp_path / "out", "--keep-faceless") == 1
+    assert "convert it" in capsys.readouterr().err
+
+
+@needs_shared
+def test_yunet_is_tried_sideways_too(tmp_path):
+    IMAGE.rotate(90).save(tmp_path / "in.png")
+    IMAGE.save(tmp_path / "upright.png")
+    turned, upright = (
+        Image.open(protected(tmp_path / name, "--detector", YUNET))
+        for name in ("in.png", "upright.png")
+    )
+    assert rms(turned.rotate(-90), upright) < 0.3
 
 
 def test_the_content_decides_how_a_file_is_read(tmp_path):

@@ -23,8 +23,8 @@ def test_an_occluded_face_is_held_for_a_while(protector):
     stream, frame = protector.stream(), scene((640, 360), (0, 0, 256))
     stream.protect(frame)
     frame[50:190, 70:190] = 90
-    counts = [len(stream.process(frame).faces) for _ in range(HOLD_FRAMES + 2)]
-    assert counts == [1] * HOLD_FRAMES + [0, 0]
+    scores = [[face.score for face in stream.process(frame).faces] for _ in range(HOLD_FRAMES + 2)]
+    assert scores == [[0]] * HOLD_FRAMES + [[], []]
 
 
 def test_a_scene_cut_leaves_no_ghost(protector):
@@ -32,6 +32,13 @@ def test_a_scene_cut_leaves_no_ghost(protector):
     stream.protect(PORTRAIT)
     for other in (scene((256, 256)), scene((100, 50))):
         assert (stream.protect(other) == other).all()
+
+
+def test_a_step_in_exposure_or_a_pan_is_no_cut(protector):
+    stream = protector.stream()
+    stream.protect(PORTRAIT)
+    for frame in (np.clip(PORTRAIT, 0, 225) + 30, np.roll(PORTRAIT, 14, axis=1)):
+        assert len(stream.process(frame, faces=[]).faces) == 1
 
 
 def test_jitter_is_damped_and_motion_is_not(protector):
