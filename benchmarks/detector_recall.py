@@ -42,7 +42,9 @@ def scores_on(scenes: Path, detect: Callable[[Array], list[Face]]) -> tuple[Arra
 def main(scenes: Path, yunet: Path, *portraits: Path) -> None:
     backend, protector = open_backend("cpu"), Protector("cpu")
     lenient = {
-        "built-in": lambda photo: find_faces(backend, PackedPicture(photo), 32, min_evidence=-4),
+        "built-in": lambda photo: find_faces(
+            backend, PackedPicture(photo).grey(), 32, min_evidence=-4
+        ),
         "YuNet": YuNetDetector(yunet, threshold=0.3).detect,
     }
     for name, detect in lenient.items():

@@ -40,7 +40,15 @@ def main(source: Path, photos: Path, large: Path, work: Path) -> None:
     cv2.imwrite(str(work / "12mp.jpg"), cv2.resize(cv2.imread(str(large)), (4000, 3000)))
     protect = ["mirage", "protect", "--keep-faceless"]
     same_encoder = json.dumps({"codec": "libx264", "quality": None, "output_params": ENCODER[2:]})
-    deface = ["deface", "--scale", "640x360", "--backend", "onnxrt", "--ffmpeg-config", same_encoder]
+    deface = [
+        "deface",
+        "--scale",
+        "640x360",
+        "--backend",
+        "onnxrt",
+        "--ffmpeg-config",
+        same_encoder,
+    ]
     commands = {
         f"{FRAMES} frames: mirage protect": [*protect, clip, "-o", work / "a.mp4"],
         f"{FRAMES} frames: deface": [*deface, clip, "-o", work / "b.mp4"],

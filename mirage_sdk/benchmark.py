@@ -21,10 +21,10 @@ _WARM_UP_CALLS = 5
 
 
 def sample_frame(size: tuple[int, int], faces: int) -> Array:
-    """A BGR frame with `faces` portraits on a textured ground. One face is 2/9 of its height."""
+    """A BGR frame with `faces` portraits on a ground of real texture. One face is 2/9 of its height."""
     width, height = size
-    ground = np.random.default_rng(0).integers(60, 200, (27, 48, 3), np.uint8)
-    frame = cv2.resize(ground, size, interpolation=cv2.INTER_CUBIC)
+    clothes = read_portrait()[190:]
+    frame = cv2.resize(np.tile(clothes, (5, 2, 1)), size, interpolation=cv2.INTER_CUBIC)
     rows = max(math.ceil(math.sqrt(faces * height / width)), 2)
     columns = max(math.ceil(faces / rows), 1)
     side = min(height // rows, width // columns)

@@ -11,7 +11,6 @@ from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import MAX_SCAN_SIDE, Backend
 from mirage_sdk.faces import Face, distinct, distinct_faces
 from mirage_sdk.geometry import cut, roll_of, turned_back
-from mirage_sdk.pictures import Picture
 
 SMALLEST_FACE = 12  # in the scanner's input
 _PYRAMID_STEP = 4
@@ -20,27 +19,32 @@ _TILE_OVERLAP = 96
 _CANDIDATE_LOGIT = -1.5
 # A face's evidence is the locator's logit plus the scanner's, which counts double.
 _SCANNER_WEIGHT = 2
-MIN_EVIDENCE = 0.0
+MIN_EVIDENCE = -0.5
 _TURNED_DOUBT = 2.0  # few faces lie sideways, and each turn is another chance of a false alarm
+_WHOLE_FRAME_PRIOR = np.array([-1.0])
 _SECOND_LOOK_SLACK = 1.0
 
 
 def find_faces(
     backend: Backend,
-    picture: Picture,
+    grey: Array,
     min_face: int,
     min_evidence: float = MIN_EVIDENCE,
     quarter_turns: Sequence[int] = (0,),
 ) -> list[Face]:
     """Faces that are within about 45 degrees of upright after one of the `quarter_turns`."""
-    levels = list(_pyramid(picture, SMALLEST_FACE / min_face))
+    levels = list(_pyramid(grey, SMALLEST_FACE / min_face))
     faces = []
     for turns in quarter_turns:
-        found = [_scan(backend, level, picture.shape, turns) for level in levels]
+        found = [_scan(backend, level, grey.shape, turns) for level in levels]
         candidates, logits = (np.concatenate(part) for part in zip(*found, strict=True))
         kept = distinct(outputs.candidate_boxes(candidates), logits, max_overlap=0.5)
         priors = logits[kept] * _SCANNER_WEIGHT - _TURNED_DOUBT * bool(turns)
-        faces += locate(backend, picture, candidates[kept], priors, min_evidence)
+        faces += locate(backend, grey, candidates[kept], priors, min_evidence)
+    if not faces:  # a tight crop leaves the scanner no outline of a head to see
+        height, width = grey.shape
+        whole = np.array([[width / 2, height / 2, min(width, height), 0]])
+        faces = locate(backend, grey, whole, _WHOLE_FRAME_PRIOR, min_evidence)
     return distinct_faces(faces)
 
 
@@ -50,13 +54,13 @@ def candidate_of(face: Face) -> Array:
 
 
 def locate(
-    backend: Backend, picture: Picture, candidates: Array, priors: Array, min_evidence: float
+    backend: Backend, grey: Array, candidates: Array, priors: Array, min_evidence: float
 ) -> list[Face]:
     """The candidates that are faces. A second look, centred by the first, steadies landmarks."""
-    first, placements = _look(backend, picture, list(candidates))
+    first, placements = _look(backend, grey, list(candidates))
     likely = np.flatnonzero(priors + first[:, 0] >= min_evidence - _SECOND_LOOK_SLACK)
     centred = [candidate_of(_face(first[index], placements[index])) for index in likely]
-    second, placements = _look(backend, picture, centred)
+    second, placements = _look(backend, grey, centred)
     evidence = priors[likely] + (first[likely, 0] + second[:, 0]) / 2
     return [
         _face(second[index], placements[index], float(evidence[index]))
@@ -69,19 +73,17 @@ def _face(row: Array, placement: Array, evidence: float = 0) -> Face:
     return Face(tuple(box), landmarks, 0.5 + 0.5 * math.tanh(evidence / 2))
 
 
-def _look(
-    backend: Backend, picture: Picture, candidates: Sequence[Array]
-) -> tuple[Array, list[Array]]:
+def _look(backend: Backend, grey: Array, candidates: Sequence[Array]) -> tuple[Array, list[Array]]:
     if not candidates:
         return np.empty((0, outputs.LOCATOR_OUTPUTS)), []
     placements = [outputs.locator_placement(candidate) for candidate in candidates]
     size = outputs.LOCATOR_SIZE, outputs.LOCATOR_SIZE
-    crops = np.stack([picture.to_grey(cut(picture.plane, each, size)) for each in placements])
+    crops = np.stack([cut(grey, each, size) for each in placements])
     return backend.run("locator", crops[:, None]), placements
 
 
-def _pyramid(picture: Picture, scale: float) -> Iterator[Array]:
-    level = picture.to_grey(shrink(picture.plane, scale))
+def _pyramid(grey: Array, scale: float) -> Iterator[Array]:
+    level = shrink(grey, scale)
     yield level
     while min(level.shape) > _LAST_LEVEL_SIDE:
         level = shrink(level, 1 / _PYRAMID_STEP)
@@ -97,7 +99,7 @@ def shrink(image: Array, scale: float) -> Array:
 
 
 def _scan(
-    backend: Backend, level: Array, frame_shape: tuple[int, int], turns: int
+    backend: Backend, level: Array, frame_shape: tuple[int, ...], turns: int
 ) -> tuple[Array, Array]:
     """Candidates, in the frame's pixels, and logits for one level turned anticlockwise."""
     turned = np.rot90(level, turns)

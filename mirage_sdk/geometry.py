@@ -16,7 +16,6 @@ CROP_SIZE = 112
 CROP_LANDMARKS = np.array(
     [[38.295, 51.696], [73.532, 51.501], [56.025, 71.737], [41.549, 92.366], [70.730, 92.204]]
 )
-_MAX_SUPERSAMPLING = 4
 
 
 def _similarity(turn: complex, shift: complex) -> Array:
@@ -72,6 +71,13 @@ def finer(placement: Array, factor: float) -> Array:
     return result
 
 
+def on_resized(placement: Array, zoom: Array) -> Array:
+    """The same placement in the frame resized by `zoom` (x, y)."""
+    result: Array = placement * zoom[:, None]
+    result[:, 2] += (zoom - 1) / 2
+    return result
+
+
 def footprint(
     placement: Array, size: tuple[int, ...], frame_shape: tuple[int, ...]
 ) -> tuple[slice, slice]:
@@ -98,7 +104,8 @@ def cut(frame: Array, placement: Array, size: tuple[int, int] = (CROP_SIZE, CROP
     """Cut a crop of `size` (width, height), repeating the frame's edge where the crop leaves it."""
     rows, columns = footprint(placement, size, frame.shape)
     # Supersampling hides aliasing at a cost that does not grow with the face.
-    factor = min(max(round(scale_of(placement)), 1), _MAX_SUPERSAMPLING)
+    scale = scale_of(placement)
+    factor = 1 if scale < 1.5 else 2 if scale < 4 else 4
     crop = cv2.warpAffine(
         frame[rows, columns],
         finer(relative_to(placement, rows, columns), factor),
@@ -106,4 +113,6 @@ def cut(frame: Array, placement: Array, size: tuple[int, int] = (CROP_SIZE, CROP
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,
     )
-    return crop if factor == 1 else cv2.resize(crop, size, interpolation=cv2.INTER_AREA)
+    while crop.shape[1] > size[0]:  # halving has a fast path
+        crop = cv2.resize(crop, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return crop

@@ -5,10 +5,11 @@ import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
-from mirage_sdk.geometry import finer, footprint, relative_to, scale_of
+from mirage_sdk.geometry import finer, footprint, on_resized, relative_to, scale_of
 
-_STRIP_PIXELS = 1 << 17  # keeps the float copy of a huge face small and in cache
+_STRIP_PIXELS = 1 << 18  # keeps the float copy of a huge face small and in cache
 _SMOOTH_FROM_SCALE = 4
+_ZERO = 128  # of a change held in uint8
 
 
 def add_change(plane: Array, change: Array, placement: Array, peak: int | None = None) -> None:
@@ -17,18 +18,29 @@ def add_change(plane: Array, change: Array, placement: Array, peak: int | None =
         raise InputError("The frame is read-only, so it cannot be changed in place. Pass a copy.")
     scale = scale_of(placement)
     if scale < 0.75:  # detail finer than the frame's pixels would alias
-        change = cv2.GaussianBlur(change, (0, 0), 0.3 / scale if scale > 0.03 else 10)
+        change = cv2.GaussianBlur(change, (0, 0), min(0.3 / scale, 10))
     elif scale >= _SMOOTH_FROM_SCALE:  # linear interpolation alone would show facets
         change = cv2.resize(change, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
         placement = finer(placement, 2)
-    all_rows, columns = footprint(placement, change.shape[1::-1], plane.shape)
-    width = columns.stop - columns.start
-    height = max(_STRIP_PIXELS // width, 1)
-    for top in range(all_rows.start, all_rows.stop, height):
-        rows = slice(top, min(top + height, all_rows.stop))
-        strip = cv2.warpAffine(
-            change, relative_to(placement, rows, columns), (width, rows.stop - top)
-        )
-        depth = cv2.CV_8U if plane.dtype == np.uint8 else cv2.CV_16U
-        result = cv2.add(plane[rows, columns], strip, dtype=depth)
-        plane[rows, columns] = result if peak in (None, 255) else np.minimum(result, peak)
+    rows, columns = footprint(placement, change.shape[1::-1], plane.shape)
+    area, placement = plane[rows, columns], relative_to(placement, rows, columns)
+    if scale >= _SMOOTH_FROM_SCALE and plane.dtype == np.uint8:
+        _add_enlarged(area, change, placement)
+        return
+    depth = cv2.CV_8U if plane.dtype == np.uint8 else cv2.CV_16U
+    height = max(_STRIP_PIXELS // area.shape[1], 1)
+    for top in range(0, len(area), height):
+        strip = area[top : top + height]
+        moved = cv2.warpAffine(change, placement - [[0, 0, 0], [0, 0, top]], strip.shape[1::-1])
+        result = cv2.add(strip, moved, dtype=depth)
+        strip[:] = result if peak in (None, 255) else np.minimum(result, peak)
+
+
+def _add_enlarged(area: Array, change: Array, placement: Array) -> None:
+    """Turn the change while it is small, then enlarge it in 8 bits, which is much faster."""
+    size = area.shape[1::-1]
+    small = np.ceil(np.divide(size, scale_of(placement) / 1.5)).astype(int)
+    turned = cv2.warpAffine(change, on_resized(placement, small / size), small.tolist())
+    levels = cv2.convertScaleAbs(np.maximum(turned, -_ZERO), beta=_ZERO)
+    enlarged = cv2.resize(levels, size)
+    area[:] = cv2.addWeighted(area, 1, enlarged, 1, -_ZERO, dst=enlarged)

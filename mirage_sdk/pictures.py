@@ -8,7 +8,7 @@ import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
-from mirage_sdk.geometry import cut
+from mirage_sdk.geometry import cut, on_resized
 from mirage_sdk.paste import add_change
 
 ColorMatrix = Literal["bt601", "bt709", "bt2020"]
@@ -22,7 +22,7 @@ _RED_AND_BLUE_SHARES = {
 class Picture(ABC):
     """Pixels that `Protector.protect_picture` changes in place."""
 
-    plane: Array  # full resolution; the detector shrinks or cuts it before any conversion
+    plane: Array  # the one at full resolution
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -30,8 +30,8 @@ class Picture(ABC):
         return self.plane.shape[0], self.plane.shape[1]
 
     @abstractmethod
-    def to_grey(self, part: Array) -> Array:
-        """A shrunk or cut part of `plane` as uint8 grey."""
+    def grey(self, size: tuple[int, int] | None = None) -> Array:
+        """The picture as uint8 grey, which may share its memory; or a rough copy of `size`."""
 
     @abstractmethod
     def bgr(self) -> Array:
@@ -68,10 +68,10 @@ class PackedPicture(Picture):
             return cv2.cvtColor(part, cv2.COLOR_RGB2BGR)
         return part if part.shape[2] == 3 else cv2.cvtColor(part, cv2.COLOR_BGRA2BGR)
 
-    def to_grey(self, part: Array) -> Array:
-        if part.ndim == 3:
-            part = cv2.cvtColor(part, cv2.COLOR_RGB2GRAY if self._rgb else cv2.COLOR_BGR2GRAY)
-        return self._eight_bit(part)
+    def grey(self, size: tuple[int, int] | None = None) -> Array:
+        plane = cv2.resize(self.plane, size) if size else self.plane
+        code = cv2.COLOR_RGB2GRAY if self._rgb else cv2.COLOR_BGR2GRAY
+        return self._eight_bit(cv2.cvtColor(plane, code) if plane.ndim == 3 else plane)
 
     def bgr(self) -> Array:
         return self._to_bgr(self.plane)
@@ -116,26 +116,22 @@ class YuvPicture(Picture):
         self._from_bgr = np.stack([y, u, v]) * spans[:, None]
         inverse = np.linalg.inv(self._from_bgr)
         self._to_bgr_matrix = np.column_stack([inverse, -inverse @ black])
-        # Luma pixels for each chroma pixel, in x and y. Odd sizes round the chroma's size up.
-        self._subsampling = np.ceil(np.divide(luma.shape, chroma[0].shape[:2]))[::-1, None]
-
-    def _on_chroma(self, placement: Array) -> Array:
-        result: Array = placement / self._subsampling
-        result[:, 2:] += 0.5 / self._subsampling - 0.5
-        return result
+        # Odd sizes round the chroma's size up.
+        self._chroma_zoom = 1 / np.ceil(np.divide(luma.shape, chroma[0].shape[:2]))[::-1]
 
     def _to_bgr(self, planes: list[Array]) -> Array:
         yuv = cv2.merge(planes).astype(np.float32)
         return cv2.convertScaleAbs(np.maximum(cv2.transform(yuv, self._to_bgr_matrix), 0))
 
-    def to_grey(self, part: Array) -> Array:
-        return part if self._peak == 255 else cv2.convertScaleAbs(part, alpha=255 / self._peak)
+    def grey(self, size: tuple[int, int] | None = None) -> Array:
+        plane = cv2.resize(self.plane, size) if size else self.plane
+        return plane if self._peak == 255 else cv2.convertScaleAbs(plane, alpha=255 / self._peak)
 
     def bgr(self) -> Array:
         return self._to_bgr([self.plane, *(cv2.resize(c, self.shape[::-1]) for c in self._chroma)])
 
     def crop(self, placement: Array) -> Array:
-        chroma = (cut(plane, self._on_chroma(placement)) for plane in self._chroma)
+        chroma = (cut(plane, on_resized(placement, self._chroma_zoom)) for plane in self._chroma)
         return self._to_bgr([cut(self.plane, placement), *chroma])
 
     def add(self, change: Array, placement: Array) -> None:
@@ -143,4 +139,4 @@ class YuvPicture(Picture):
         add_change(self.plane, y, placement, self._peak)
         changes = (u, v) if len(self._chroma) == 2 else (cv2.merge([u, v]),)
         for plane, chroma_change in zip(self._chroma, changes, strict=True):
-            add_change(plane, chroma_change, self._on_chroma(placement), self._peak)
+            add_change(plane, chroma_change, on_resized(placement, self._chroma_zoom), self._peak)

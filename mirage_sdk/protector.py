@@ -128,7 +128,7 @@ class Protector(_FrameProtector):
         """The faces of a picture. `any_orientation` also looks sideways and upside down."""
         turns = range(4 if any_orientation else 1)
         if self._detector is None:
-            return find_faces(self._backend, picture, self._min_face, quarter_turns=turns)
+            return find_faces(self._backend, picture.grey(), self._min_face, quarter_turns=turns)
         bgr, faces = picture.bgr(), []
         for turn in turns:
             turned = np.ascontiguousarray(np.rot90(bgr, turn))

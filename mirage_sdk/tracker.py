@@ -1,8 +1,8 @@
 """Follows faces through video: steadies their landmarks and covers the detector's dropouts."""
 
+import functools
 from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 
 from mirage_sdk.arrays import Array
@@ -65,10 +65,11 @@ class Tracker:
                 track.observe(face)
                 track.unseen = 0
                 tracks.append(track)
+        grey = functools.cache(picture.grey)  # needed only if a face was lost
         for track in lost:
             expected = track.coast()
             again = locate(
-                backend, picture, candidate_of(expected)[None], _FOLLOW_PRIOR, MIN_EVIDENCE
+                backend, grey(), candidate_of(expected)[None], _FOLLOW_PRIOR, MIN_EVIDENCE
             )
             if again and _nearest(again[0], [track]):
                 track.observe(again[0])
@@ -87,7 +88,7 @@ class Tracker:
         return [track.face for track in tracks]
 
     def _is_new_scene(self, picture: Picture) -> bool:
-        thumbnail = picture.to_grey(cv2.resize(picture.plane, _THUMBNAIL))
+        thumbnail = picture.grey(_THUMBNAIL)
         thumbnail = thumbnail - thumbnail.mean()  # a step in exposure is no cut
         changed = np.mean(np.abs(thumbnail - self._thumbnail) > _CUT_LEVELS)
         resized = picture.shape != self._shape

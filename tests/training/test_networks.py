@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import pywt
@@ -32,7 +34,10 @@ def test_the_inverse_matches_and_reconstructs_perfectly():
 
 
 def test_cross_attention_takes_its_statistics_from_z():
-    attention, features = AdaInCrossAttention(8), torch.randn(2, 8, 7, 7) * 5
+    attention, features = (
+        partial(AdaInCrossAttention(8), code=torch.randn(2, 128)),
+        torch.randn(2, 8, 7, 7) * 5,
+    )
     torch.testing.assert_close(
         attention(features * 3 + 2, Z), attention(features, Z), atol=1e-2, rtol=0
     )

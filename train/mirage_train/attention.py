@@ -20,13 +20,14 @@ class AdaInCrossAttention(nn.Module):
         self.scale = nn.Conv2d(_TOKEN_SIZE, channels, 1)
         self.shift = nn.Conv2d(_TOKEN_SIZE, channels, 1)
 
-    def forward(self, features: Tensor, z: Tensor) -> Tensor:
+    def forward(self, features: Tensor, z: Tensor, code: Tensor) -> Tensor:
+        """Values come from z times the face's code, so one key is not one stamp on all faces."""
         centred = features.float() - features.float().mean((2, 3), keepdim=True)
         spread = torch.sqrt((centred * centred).mean((2, 3), keepdim=True) + 1e-2)
         normalised = (centred / spread).to(features.dtype)  # squares would overflow FP16
         queries = self.query(normalised)
         keys = self.keys(z).view(-1, _TOKENS, _TOKEN_SIZE)
-        values = self.values(z).view(-1, _TOKEN_SIZE, _TOKENS)
+        values = self.values(z * code).view(-1, _TOKEN_SIZE, _TOKENS)
         weights = (keys @ queries.flatten(2) * _TOKEN_SIZE**-0.5).softmax(dim=1)
         answer = (values @ weights).view(-1, *queries.shape[1:])
         styled: Tensor = normalised * (1 + self.scale(answer)) + self.shift(answer)

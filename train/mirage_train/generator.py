@@ -85,7 +85,9 @@ class LowBand(nn.Module):
         at_56, at_28, at_14, at_7, code = self.encode(band)
         # code * z averages to zero over faces and over keys: it is nobody's common stamp.
         steering = self.from_code(torch.cat([code, code * z], dim=1))
-        features = self.up_14(self.merge_14(self.attention(at_7, z) + 2 * steering, at_14))
+        features = self.up_14(
+            self.merge_14(self.attention(at_7, z, code.detach()) + 2 * steering, at_14)
+        )
         features = self.merge_56(self.up_28(self.merge_28(features, at_28)), at_56)
         return self.head(features, band), code, at_14
 

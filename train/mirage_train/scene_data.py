@@ -14,7 +14,7 @@ from mirage_sdk.detector import shrink
 from mirage_sdk.detector_outputs import LOCATOR_SIZE
 from mirage_sdk.errors import InputError
 from mirage_sdk.faces import FaceDetector
-from mirage_sdk.geometry import cut, roll_of, scale_of
+from mirage_sdk.geometry import cut, on_resized, roll_of, scale_of
 from mirage_train.face_data import cached, fingerprint
 from mirage_train.photos import list_photos, read_photo
 
@@ -110,8 +110,7 @@ def degraded_view(grey: Array, placement: Array, size: int, random: np.random.Ge
     """A square crop with random blur, exposure and noise."""
     if size > LOCATOR_SIZE and (scale := scale_of(placement)) > 1.5:  # as the pyramid shrinks
         level = shrink(grey, 1 / scale)
-        zoom = np.divide(level.shape, grey.shape)[::-1, None]
-        grey, placement = level, placement * zoom + (zoom - 1) / 2 * (0, 0, 1)
+        grey, placement = level, on_resized(placement, np.divide(level.shape, grey.shape)[::-1])
     view = cut(grey, placement, (size, size))
     if random.random() < 0.15:
         view = cv2.GaussianBlur(view, (0, 0), random.uniform(0.4, 1.0))
