@@ -30,7 +30,7 @@ class Recognizer:
             if (layout_path := self.path.with_suffix(".json")).exists():
                 layout = json.loads(layout_path.read_bytes())
                 self.size = int(layout["size"][0]), int(layout["size"][1])
-                self.template = np.array(layout["landmarks"], float).reshape(5, 2)
+                self.template = np.asarray_chkfinite(layout["landmarks"], float).reshape(5, 2)
             self._session = onnxruntime.InferenceSession(
                 self.path.read_bytes(), options, providers=["CPUExecutionProvider"]
             )

@@ -32,7 +32,7 @@ RELEASE = Preset(
         "diversity": 0.3,
         "expression": 0.4,
         "visibility": 0.2,
-        "adversarial": 0.4,
+        "adversarial": 0.55,
     },
     change_rms=7.5,
     study_images=96_000,
