@@ -21,7 +21,7 @@ _WARM_UP_CALLS = 5
 
 
 def sample_frame(size: tuple[int, int], faces: int) -> Array:
-    """A BGR frame with `faces` portraits on a ground of real texture. One face is 2/9 of its height."""
+    """A BGR frame with `faces` portraits on real texture. One face is 2/9 of its height."""
     width, height = size
     clothes = read_portrait()[190:]
     frame = cv2.resize(np.tile(clothes, (5, 2, 1)), size, interpolation=cv2.INTER_CUBIC)
