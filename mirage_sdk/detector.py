@@ -19,8 +19,8 @@ _TILE_OVERLAP = 96
 _CANDIDATE_LOGIT = -1.5
 # A face's evidence is the locator's logit plus the scanner's, which counts double.
 _SCANNER_WEIGHT = 2
-MIN_EVIDENCE = -0.5
-_TURNED_DOUBT = 2.0  # few faces lie sideways, and each turn is another chance of a false alarm
+MIN_EVIDENCE = 0.0
+_TURNED_DOUBT = 3.5  # few faces lie sideways, and each turn is another chance of a false alarm
 _WHOLE_FRAME_PRIOR = np.array([-1.0])
 _SECOND_LOOK_SLACK = 1.0
 
