@@ -111,6 +111,10 @@ class GeneratorTask(Task):
     def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
         if images_seen < self.study_images and isinstance(self.objective, ReleaseObjective):
             return self._study(self.objective, random)
+        if self._preset.settled_after is not None and images_seen >= self._preset.settled_after:
+            for module in self.network.modules():
+                if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                    module.eval()
         with self.mixed_precision():
             batch = self._batch(random)
             terms: dict[str, Tensor] = self.objective(batch)

@@ -13,6 +13,8 @@ class Preset:
     # If set, the change is shading of this size, in grey levels over the crop. If not, free RGB.
     change_rms: float | None = None
     study_images: int = 0  # at the start of a new run, which teach only the encoder
+    # From here on, batch norms are frozen: batch statistics hide how alike two keys' changes are.
+    settled_after: int | None = None
 
 
 PAPER = Preset(
@@ -36,6 +38,7 @@ RELEASE = Preset(
     },
     change_rms=7.5,
     study_images=96_000,
+    settled_after=225_000,
 )
 
 PRESETS = {preset.name: preset for preset in (PAPER, RELEASE)}
