@@ -25,7 +25,7 @@ from mirage_sdk.model_folder import SHIPPED
 from mirage_sdk.self_check import probe_inputs
 from mirage_train.weights import load_network
 
-ROUNDS, CALLS = 5, 20
+ROUNDS, CALLS = 4, 15
 
 
 def timed(call: Callable[[], object]) -> list[float]:
