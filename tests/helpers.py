@@ -40,7 +40,7 @@ def assert_only_face_changed(before, after, noise=2.0):
     assert before.shape == after.shape
     assert rms(before[FACE_AREA], after[FACE_AREA]) > 8  # more than any codec's noise
     assert rms(before[215:], after[215:]) <= noise
-    assert abs(before[215:].mean() - after[215:].mean()) < 2
+    assert abs(before[215:].mean() - after[215:].mean()) < 2.5  # FFmpeg rounds down
 
 
 def moved(face, right=0, down=0, scale=1):

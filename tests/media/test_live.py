@@ -10,11 +10,12 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cv2
 import pytest
 
-from helpers import PORTRAIT, assert_only_face_changed, mirage, read_clip, write_clip
+from helpers import PORTRAIT, assert_only_face_changed, mirage, read_clip
 from mirage_sdk import Stream
 
 JPEG = cv2.imencode(".jpg", PORTRAIT, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
@@ -109,11 +110,11 @@ def test_writing_to_a_stream(camera, tmp_path):
 
 
 def test_a_camera_that_is_unplugged_keeps_its_recording(tmp_path, monkeypatch, capsys):
-    clip = write_clip(tmp_path / "in.mp4", [PORTRAIT] * 4)
-    capture = cv2.VideoCapture
-    monkeypatch.setattr(
-        cv2, "VideoCapture", lambda number: capture(str(clip)) if number == 2 else None
+    readings = iter([(True, PORTRAIT)] * 4 + [(False, None)])
+    device = SimpleNamespace(
+        isOpened=lambda: True, get=lambda _: 30, read=lambda: next(readings), release=lambda: None
     )
+    monkeypatch.setattr(cv2, "VideoCapture", {2: device}.get)
     assert mirage("protect", "camera:2", "-o", tmp_path / "out.mkv") == 1
     assert "camera stopped" in capsys.readouterr().err
     assert_protected(read_clip(tmp_path / "out.mkv")[0])
