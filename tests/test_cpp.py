@@ -167,7 +167,8 @@ def test_a_buffer_that_cannot_be_protected_is_not_passed_on(tmp_path):
     steps = f"""filesrc location={tmp_path}/in blocksize=256000
         ! video/x-raw,format=BGRx,width=250,height=256,framerate=1/1
         ! mirageprotect ! filesink location={tmp_path}/after"""
-    assert b"too small" in run(["gst-launch-1.0", *steps.split()]).stderr
+    # gst-launch can miss its cue to quit when the very first buffer fails.
+    assert b"too small" in run(["timeout", 15, "gst-launch-1.0", *steps.split()]).stderr
     assert (tmp_path / "after").read_bytes() == b""
 
 
