@@ -9,7 +9,7 @@ import numpy as np
 from mirage_sdk import detector_outputs as outputs
 from mirage_sdk.arrays import Array
 from mirage_sdk.faces import overlaps
-from mirage_sdk.geometry import scale_of, square_placement, transform
+from mirage_sdk.geometry import cut, scale_of, square_placement, transform
 from mirage_train.scene_data import Scene, degraded_view, occlude
 
 VIEW_SIZE = 128
@@ -54,13 +54,19 @@ def random_view(scene: Scene, random: np.random.Generator) -> View:
     centres = transform(faces[:, :2], cv2.invertAffineTransform(placement))
     seen = np.column_stack([centres, faces[:, 2] * zoom, faces[:, 3] - roll])
     pixels = degraded_view(scene.grey, placement, VIEW_SIZE, random)
+    if random.random() < 0.12:
+        occlude(pixels, seen[subject], _clutter(scene, VIEW_SIZE, random), random)
     return View(scene, faces, subject, placement, roll, pixels, *_scanner_targets(seen))
 
 
 def _pick_face(scene: Scene, random: np.random.Generator) -> int:
-    """Larger faces are likelier: they can be shown at any size."""
-    heights = np.minimum(scene.boxes[:, 3] - scene.boxes[:, 1], 48)
-    return int(np.argmax(heights**2 / random.exponential(size=len(heights))))
+    return int(np.argmax(scene.worth() / random.exponential(size=len(scene.boxes))))
+
+
+def _clutter(scene: Scene, size: int, random: np.random.Generator) -> Array:
+    """Some part of the scene, upside down so that it shows no face."""
+    x, y = random.random(2) * scene.grey.shape[::-1]
+    return cut(scene.grey, square_placement(x, y, size, np.pi, size), (size, size))
 
 
 def _scanner_targets(faces: Array) -> tuple[Array, Array]:
@@ -128,6 +134,7 @@ def _background_sample(
 
 def _locator_crop(scene: Scene, placement: Array, random: np.random.Generator) -> Array:
     crop = degraded_view(scene.grey, placement, outputs.LOCATOR_SIZE, random)
-    if random.random() < 0.12:
-        occlude(crop, random)
+    if random.random() < 0.15:
+        middle = np.array([0.5, 0.5, 0.75]) * len(crop)
+        occlude(crop, middle, _clutter(scene, len(crop), random), random)
     return crop

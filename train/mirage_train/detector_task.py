@@ -32,7 +32,7 @@ def known_l1(predicted: Tensor, target: Tensor) -> Tensor:
 
 
 class DetectorTask(Task):
-    """Draws scenes from each folder in proportion to the square root of its face count."""
+    """Draws folders by their number of faces, and scenes by what their faces can teach."""
 
     network: Detector
     batch_size = 32
@@ -41,9 +41,12 @@ class DetectorTask(Task):
     def __init__(self, folders: Sequence[Sequence[Scene]], device: torch.device) -> None:
         super().__init__(device)
         self.network = Detector()
-        self._folders = folders
-        counts = np.sqrt([sum(len(scene.boxes) for scene in scenes) for scenes in folders])
-        self._shares = counts / counts.sum()
+        self._scenes = [scene for scenes in folders for scene in scenes]
+        shares = []
+        for scenes in folders:
+            worth = np.array([scene.worth().sum() for scene in scenes]) ** 0.6
+            shares += list(worth / worth.sum() * sum(len(scene.boxes) for scene in scenes))
+        self._shares = np.divide(shares, sum(shares))
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizers = [
             MuonAdamW(stage.parameters(), self.learning_rate, weight_decay=0.03)
@@ -51,12 +54,8 @@ class DetectorTask(Task):
         ]
 
     def _views(self, count: int, random: np.random.Generator) -> list[View]:
-        folders = [
-            self._folders[i] for i in random.choice(len(self._shares), count, p=self._shares)
-        ]
-        return [
-            random_view(scenes[int(random.integers(len(scenes)))], random) for scenes in folders
-        ]
+        drawn = random.choice(len(self._scenes), count, p=self._shares)
+        return [random_view(self._scenes[index], random) for index in drawn]
 
     def _run(self, stage: torch.nn.Module, images: Sequence[Array]) -> Tensor:
         # The permutation gives a one-channel batch the strides of channels_last.

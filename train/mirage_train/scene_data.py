@@ -36,6 +36,14 @@ class Scene:
         rolls = [roll_of(points) for points in self.landmarks]
         return np.column_stack([(low + high) / 2, (high - low).max(axis=1), rolls])
 
+    def worth(self) -> Array:
+        """How much each face teaches: large ones suit any zoom, and turned ones get missed."""
+        heights = self.boxes[:, 3] - self.boxes[:, 1]
+        between_eyes = np.linalg.norm(self.landmarks[:, 0] - self.landmarks[:, 1], axis=1)
+        frontal = between_eyes > 0.22 * heights  # not so without landmarks: those faces are hidden
+        worth: Array = np.minimum(heights / 40, 1) ** 2 * np.where(frontal, 1, 2.5)
+        return worth
+
     def mirrored(self) -> "Scene":
         """The scene, flipped left to right."""
         last = self.grey.shape[1] - 1
@@ -123,8 +131,9 @@ def degraded_view(grey: Array, placement: Array, size: int, random: np.random.Ge
     return view
 
 
-def occlude(view: Array, random: np.random.Generator) -> None:
-    """Cover part of a view, in place, with a flat rectangle."""
-    width, height = (random.uniform(0.15, 0.5, 2) * len(view)).astype(int)
-    left, top = random.integers(0, len(view) - width), random.integers(0, len(view) - height)
-    view[top : top + height, left : left + width] = random.integers(256)
+def occlude(view: Array, face: Array, cover: Array, random: np.random.Generator) -> None:
+    """Hide one side of a `face` (x, y, size) in place, behind an oval cut from `cover`."""
+    direction = random.uniform(0, 2 * np.pi)
+    centre = face[:2] + face[2] * random.uniform(0.35, 0.6) * np.cos([direction, direction - 1.57])
+    oval = (centre.tolist(), (face[2] * random.uniform(0.4, 1, 2)).tolist(), random.uniform(0, 180))
+    cv2.copyTo(cover, cv2.ellipse(np.zeros_like(view), oval, 1, -1), view)
