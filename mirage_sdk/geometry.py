@@ -16,6 +16,7 @@ CROP_SIZE = 112
 CROP_LANDMARKS = np.array(
     [[38.295, 51.696], [73.532, 51.501], [56.025, 71.737], [41.549, 92.366], [70.730, 92.204]]
 )
+UNALIASED_SCALE = 1.5  # a crop that shrinks the frame by less can be sampled directly
 
 
 def _similarity(turn: complex, shift: complex) -> Array:
@@ -100,19 +101,20 @@ def relative_to(placement: Array, rows: slice, columns: slice) -> Array:
     return result
 
 
+def halved(image: Array) -> Array:
+    """The mean of each 2x2 block. An odd last row or column is left out."""
+    height, width = image.shape[0] // 2, image.shape[1] // 2
+    return cv2.resize(image[: 2 * height, : 2 * width], (width, height))
+
+
 def cut(frame: Array, placement: Array, size: tuple[int, int] = (CROP_SIZE, CROP_SIZE)) -> Array:
     """Cut a crop of `size` (width, height), repeating the frame's edge where the crop leaves it."""
     rows, columns = footprint(placement, size, frame.shape)
-    # Supersampling hides aliasing at a cost that does not grow with the face.
-    scale = scale_of(placement)
-    factor = 1 if scale < 1.5 else 2 if scale < 4 else 4
-    crop = cv2.warpAffine(
-        frame[rows, columns],
-        finer(relative_to(placement, rows, columns), factor),
-        (size[0] * factor, size[1] * factor),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    while crop.shape[1] > size[0]:  # halving has a fast path
-        crop = cv2.resize(crop, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return crop
+    area, placement = frame[rows, columns], relative_to(placement, rows, columns)
+    while scale_of(placement) >= 2 * UNALIASED_SCALE and min(area.shape[:2]) > 1:
+        area, placement = halved(area), on_resized(placement, np.full(2, 0.5))
+    if supersampled := scale_of(placement) >= UNALIASED_SCALE:
+        placement, size = finer(placement, 2), (2 * size[0], 2 * size[1])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    crop = cv2.warpAffine(area, placement, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return halved(crop) if supersampled else crop

@@ -10,6 +10,7 @@ from mirage_sdk.backends.contract import Backend
 from mirage_sdk.detector import MIN_EVIDENCE, candidate_of, locate
 from mirage_sdk.faces import Face, overlaps
 from mirage_sdk.pictures import Picture
+from mirage_sdk.pyramid import Pyramid
 
 HOLD_FRAMES = 30
 _SAME_FACE_OVERLAP = 0.25
@@ -65,11 +66,11 @@ class Tracker:
                 track.observe(face)
                 track.unseen = 0
                 tracks.append(track)
-        grey = functools.cache(picture.grey)  # needed only if a face was lost
+        pyramid = functools.cache(lambda: Pyramid(picture.grey()))  # needed only if a face was lost
         for track in lost:
             expected = track.coast()
             again = locate(
-                backend, grey(), candidate_of(expected)[None], _FOLLOW_PRIOR, MIN_EVIDENCE
+                backend, pyramid(), candidate_of(expected)[None], _FOLLOW_PRIOR, MIN_EVIDENCE
             )
             if again and _nearest(again[0], [track]):
                 track.observe(again[0])

@@ -35,8 +35,8 @@ class OnnxRuntimeBackend(Backend):
         if device == "cuda" and hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip put them
         self.name = device
-        # On a CPU, one face at a time stays in cache and keeps memory flat in a crowd.
-        self.batch_limits = {"scanner": 1, "locator": 64, "generator": 1 if device == "cpu" else 32}
+        # On a CPU, a few faces give every thread work, and more would only take memory.
+        self.batch_limits = {"scanner": 1, "locator": 64, "generator": 8 if device == "cpu" else 32}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3

@@ -72,6 +72,7 @@ def _protect_files(options: argparse.Namespace, outcomes: list[Outcome]) -> None
     from tqdm import tqdm
 
     from mirage_sdk.media.batch import Batch
+    from mirage_sdk.media.photo_reader import FORMATS
     from mirage_sdk.media.plan import Job, plan
 
     planned = plan([Path(name) for name in options.inputs], options.output, options.overwrite)
@@ -82,8 +83,10 @@ def _protect_files(options: argparse.Namespace, outcomes: list[Outcome]) -> None
     for outcome in outcomes:
         _announce(outcome)
     workers = max(min(len(jobs), os.cpu_count() or 1, _MAX_WORKERS), 1)
+    # A video's codecs keep the other cores busy, and a lone photo has them to itself.
+    threads = 0 if len(jobs) == 1 and jobs[0].source.suffix.lower() in FORMATS else 1
     with (
-        common.make_protector(options, key=options.key, threads=1) as protector,
+        common.make_protector(options, key=options.key, threads=threads) as protector,
         tqdm(total=len(jobs), unit="file", disable=None, leave=False) as files,
         tqdm(unit="frame", disable=None, leave=False, delay=1) as frames,
     ):

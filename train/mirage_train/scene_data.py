@@ -10,11 +10,11 @@ import numpy as np
 from tqdm import tqdm
 
 from mirage_sdk.arrays import Array
-from mirage_sdk.detector import shrink
 from mirage_sdk.detector_outputs import LOCATOR_SIZE
 from mirage_sdk.errors import InputError
 from mirage_sdk.faces import FaceDetector
 from mirage_sdk.geometry import cut, on_resized, roll_of, scale_of
+from mirage_sdk.pyramid import shrink
 from mirage_train.face_data import cached, fingerprint
 from mirage_train.photos import list_photos, read_photo
 
