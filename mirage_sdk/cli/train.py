@@ -7,6 +7,8 @@ from pathlib import Path
 from mirage_sdk.cli import common
 from mirage_sdk.model_folder import SHIPPED
 
+_ABLATED = "cross-attention", "cbam", "fac"
+
 
 def register(commands: common.Commands) -> None:
     """Add the command."""
@@ -15,7 +17,7 @@ def register(commands: common.Commands) -> None:
     add("-o", "--output", type=Path, required=True, help="the run's folder; resumed if it exists")
     add(
         "--preset",
-        choices=("release", "paper", "detector"),
+        choices=("release", "paper", "detector", *(f"paper-no-{part}" for part in _ABLATED)),
         default="release",
         help="what to train",
     )

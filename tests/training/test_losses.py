@@ -8,7 +8,7 @@ import torch
 from scipy.ndimage import uniform_filter
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from mirage_train import identification, losses, quality
+from mirage_train import losses, quality
 from mirage_train.detector_task import heat_map_loss, known_l1
 from mirage_train.objectives import Limit
 
@@ -101,8 +101,14 @@ def test_detector_losses():
     assert known_l1(torch.zeros(3), torch.tensor([1, math.nan, -3])) == 2
 
 
-def test_identification_scores():
-    cosines, owners = np.array([[0.9, 0.1], [0.3, 0.4], [0.2, 0.25]]), np.array([0, 0, 1])
-    threshold = identification.impostor_threshold(cosines, owners)
-    assert threshold == pytest.approx(0.4, abs=1e-3)
-    assert identification.score(cosines, owners, threshold) == pytest.approx((2 / 3, 1 / 3))
+def test_peaks_count_light_strokes_most():
+    stroke = torch.full((1, 3, 4, 4), 52 / 255)
+    assert losses.peaks(stroke) == pytest.approx(0.25)
+    assert losses.peaks(-stroke) == pytest.approx(0.5 * (22 / 52) ** 2)
+    assert losses.peaks(stroke / 2.1) == 0
+
+
+def test_softening_spreads_a_pixel_and_keeps_its_sum():
+    image = torch.zeros(1, 1, 3, 3)
+    image[..., 1, 1] = 16
+    assert losses.softened(image, 0.25)[0, 0].tolist() == [[1, 2, 1], [2, 4, 2], [1, 2, 1]]

@@ -9,7 +9,9 @@ from pytorch_wavelets import DWTForward, DWTInverse
 from mirage_train.attention import AdaInCrossAttention, Cbam
 from mirage_train.generator import Generator
 from mirage_train.optimizer import orthogonalised
-from mirage_train.presets import PAPER, RELEASE
+from mirage_train.presets import PAPER, PRESETS, RELEASE
+from mirage_train.restorer import Restorer
+from mirage_train.shading import as_shading
 from mirage_train.wavelets import Haar
 
 torch.manual_seed(0)
@@ -80,6 +82,37 @@ def test_release_has_a_set_size_and_keeps_grey_grey():
         change.square().mean((1, 2, 3)).sqrt() * 255, torch.tensor(RELEASE.change_rms)
     )
     torch.testing.assert_close(change[:, 0], change[:, 2])
+
+
+@pytest.mark.parametrize(
+    ("name", "part"), [("cross-attention", "low_band.attention"), ("cbam", "detail_bands")]
+)
+def test_an_ablated_part_plays_no_part(name, part):
+    generator = Generator(PRESETS[f"paper-no-{name}"])
+    generator(IMAGES, Z)[0].square().sum().backward()
+    assert all(each.grad is None for each in generator.get_submodule(part).parameters())
+
+
+def test_a_darkened_highlight_turns_to_skin_and_not_to_grey():
+    image = torch.tensor([0.85, 0.62, 0.5]).view(1, 3, 1, 1).repeat(1, 1, 112, 112)
+    image[..., 52:60, 52:60] = 0.95
+    red, green, blue = as_shading(-torch.ones(1, 1, 112, 112), image, 0.03)[0, :, 56, 56]
+    assert blue < green < red < 0
+
+
+def test_the_restorer_learns_a_stamp_and_the_generator_is_told_so():
+    restorer, faces = Restorer(), torch.full((2, 3, 112, 112), 0.5)
+    stamp = torch.zeros_like(faces)
+    stamp[..., 40:72, 40:72] = 0.1
+    optimizer = torch.optim.Adam(restorer.parameters(), 2e-3)
+    for _ in range(40):
+        optimizer.zero_grad()
+        loss, guessed = restorer.lesson(faces, faces + stamp.requires_grad_())
+        loss.backward()
+        optimizer.step()
+    assert stamp.grad is None
+    assert guessed > 0.6
+    assert torch.autograd.grad(guessed, stamp)[0][..., 40:72, 40:72].mean() > 0
 
 
 def test_muon_evens_out_singular_values():

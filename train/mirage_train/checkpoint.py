@@ -10,7 +10,12 @@ from torch import Tensor
 from mirage_sdk.errors import ModelError
 from mirage_sdk.files import atomic_output
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+
+def is_new_in_format_2(weight: str) -> bool:
+    """Format 1 lacks these. They start afresh, which leaves every network's output as it was."""
+    return ".deeper_" in weight or weight.startswith("restorer.")
 
 
 @dataclass
@@ -45,7 +50,7 @@ class Checkpoint:
         try:
             stored = torch.load(path, map_location="cpu", weights_only=True)
             version = stored.pop("format_version")
-            if version == FORMAT_VERSION:
+            if version in (1, FORMAT_VERSION):
                 return cls(**stored)
         except Exception as error:  # torch raises many kinds for a file that is not its own
             raise ModelError(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mirage_sdk.detector_outputs import LOCATOR_OUTPUTS, SCANNER_CHANNELS
-from mirage_train.layers import Merge, Residual, conv_block
+from mirage_train.layers import Deepening, Merge, Residual, conv_block
 
 
 class Scanner(nn.Module):
@@ -50,11 +50,15 @@ class Locator(nn.Module):
             nn.ReLU(inplace=True),
         )
         self.head = nn.Linear(128, LOCATOR_OUTPUTS)
+        self.deeper_6 = nn.Sequential(Deepening(64), Deepening(64))
 
     def forward(self, grey: Tensor) -> Tensor:
         centred = grey.float() - grey.float().mean((2, 3), keepdim=True)
         levelled = centred / torch.sqrt((centred * centred).mean((2, 3), keepdim=True) + 16)
-        outputs: Tensor = self.head(self.body(levelled.to(self.head.weight.dtype)))
+        features, layers = levelled.to(self.head.weight.dtype), list(self.body)
+        for layer in (*layers[:5], self.deeper_6, *layers[5:]):
+            features = layer(features)
+        outputs: Tensor = self.head(features)
         return outputs.float()
 
 

@@ -26,12 +26,15 @@ class Discriminator(nn.Module):
         self.head = spectral_norm(nn.Conv2d(64, 1, 1))
 
     def forward(self, image: Tensor) -> Tensor:
-        image = image if self._in_colour else image.mean(1, keepdim=True)
-        # Amplified detail shows the faint edges that a change adds; the image says where they are.
-        inputs = torch.cat([(image - box_blur(image, 9)) * 12, (image - 0.5) * 2], dim=1)
-        features = self.fine(inputs.contiguous(memory_format=torch.channels_last))
+        features = self.fine(with_detail(image if self._in_colour else image.mean(1, keepdim=True)))
         scores: Tensor = self.head(self.coarse(features + self.position))
         return scores.float() * _GAIN
+
+
+def with_detail(image: Tensor) -> Tensor:
+    """Amplified detail, which shows the faint edges that a change adds, and then the image."""
+    both = torch.cat([(image - box_blur(image, 9)) * 12, (image - 0.5) * 2], dim=1)
+    return both.contiguous(memory_format=torch.channels_last)
 
 
 def shifted(image: Tensor, right: float, down: float) -> Tensor:

@@ -7,13 +7,13 @@ from torch.nn import functional
 from mirage_sdk.geometry import CROP_SIZE
 from mirage_sdk.keys import IDENTITY_SIZE
 from mirage_train.attention import AdaInCrossAttention, Cbam
-from mirage_train.layers import Merge, Residual, conv_block
+from mirage_train.layers import Deepening, Merge, Residual, conv_block
 from mirage_train.presets import Preset
+from mirage_train.shading import as_shading
 from mirage_train.wavelets import Haar
 
 _BOTTLENECK = (24, 7, 7)
 _BOTTLENECK_SIZE = 24 * 7 * 7
-_USUAL_CONTRAST = 16 / 255  # most faces have more
 
 
 class EdgeShifter(nn.Module):
@@ -44,8 +44,9 @@ class EdgeShifter(nn.Module):
 class LowBand(nn.Module):
     """A U-Net on LL, with the cross-attention at its bottom."""
 
-    def __init__(self) -> None:
+    def __init__(self, uses_z: bool) -> None:
         super().__init__()
+        self._uses_z = uses_z
         self.to_56 = conv_block(3, 16)
         self.to_28 = nn.Sequential(conv_block(16, 32, stride=2), Residual(32))
         self.to_14 = nn.Sequential(conv_block(32, 64, stride=2), Residual(64))
@@ -71,23 +72,27 @@ class LowBand(nn.Module):
         self.up_28 = Residual(32)
         self.merge_56 = Merge(32, 16)
         self.head = EdgeShifter(16)
+        self.deeper_14 = Deepening(64)
+        self.deeper_7 = nn.Sequential(Deepening(96), Deepening(96))
+        self.deeper_bottom = Deepening(96)
+        self.deeper_up_14 = Deepening(64)
 
     def encode(self, band: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Features at each resolution, and last a code for whose face this is."""
         at_56 = self.to_56(band.contiguous(memory_format=_layout()) - 1)
         at_28 = self.to_28(at_56) + self.position_28
-        at_14 = self.to_14(at_28) + self.position_14
-        at_7 = self.to_7(at_14)
+        at_14 = self.deeper_14(self.to_14(at_28) + self.position_14)
+        at_7 = self.deeper_7(self.to_7(at_14))
         return at_56, at_28, at_14, at_7, self.to_code(at_7)
 
     def forward(self, band: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The change to the band, the face's code, and features for the mask."""
         at_56, at_28, at_14, at_7, code = self.encode(band)
-        # code * z averages to zero over faces and over keys: it is nobody's common stamp.
-        steering = self.from_code(torch.cat([code, code * z], dim=1))
-        features = self.up_14(
-            self.merge_14(self.attention(at_7, z, code.detach()) + 2 * steering, at_14)
-        )
+        if self._uses_z:
+            # code * z averages to zero over faces and over keys: it is nobody's common stamp.
+            steering = self.from_code(torch.cat([code, code * z], dim=1))
+            at_7 = self.attention(at_7, z, code.detach()) + 2 * steering
+        features = self.deeper_up_14(self.up_14(self.merge_14(self.deeper_bottom(at_7), at_14)))
         features = self.merge_56(self.up_28(self.merge_28(features, at_28)), at_56)
         return self.head(features, band), code, at_14
 
@@ -97,21 +102,29 @@ class Refiner(nn.Module):
 
     blur: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, in_colour: bool) -> None:
         super().__init__()
+        self._in_colour = in_colour
         self.to_56 = conv_block(6, 16, stride=2, kernel=4)
         self.to_28 = conv_block(16, 32, stride=2)
         self.merge = Merge(32, 16)
         self.head = nn.Conv2d(16, 12, 1, bias=False)
         taps = torch.tensor([0.25, 0.5, 0.25])
-        self.register_buffer("blur", torch.outer(taps, taps).repeat(3, 1, 1, 1), persistent=False)
+        self.register_buffer(
+            "blur", torch.outer(taps, taps).repeat(3 if in_colour else 1, 1, 1, 1), persistent=False
+        )
 
     def forward(self, coarse: Tensor, image: Tensor) -> Tensor:
         """The refined change, from the coarse change and the image."""
         at_56 = self.to_56(torch.cat([coarse * 8, image - 0.5], dim=1))
         detail = self.head(self.merge(self.to_28(at_56), at_56))
+        if not self._in_colour:  # one channel is three times as cheap to enlarge
+            coarse, detail = (
+                coarse.contiguous().mean(1, keepdim=True),
+                detail.unflatten(1, (3, 4)).mean(1),
+            )
         # A change to LL alone comes out of the IDWT in 2x2 blocks.
-        smooth = functional.conv2d(coarse, self.blur, padding=1, groups=3)
+        smooth = functional.conv2d(coarse, self.blur, padding=1, groups=len(self.blur))
         return smooth + 0.01 * functional.pixel_shuffle(detail, 2)
 
 
@@ -140,9 +153,9 @@ class Generator(nn.Module):
         super().__init__()
         self.preset = preset
         self.haar = Haar()
-        self.low_band = LowBand()
+        self.low_band = LowBand(preset.cross_attention)
         self.detail_bands = nn.ModuleList(Cbam() for _ in range(3))
-        self.refiner = Refiner()
+        self.refiner = Refiner(in_colour=preset.change_rms is None)
         self.mask = Mask()
 
     def code(self, image: Tensor) -> Tensor:
@@ -154,34 +167,16 @@ class Generator(nn.Module):
         low, *details = self.haar.split(image)
         low, code, features = self.low_band(low, z)
         # The IDWT is linear, so changes are carried in place of images: FP16 then keeps them exact.
-        details = [cbam(band) - band for cbam, band in zip(self.detail_bands, details, strict=True)]
+        details = [
+            cbam(band) - band if self.preset.cbam else torch.zeros_like(band)
+            for cbam, band in zip(self.detail_bands, details, strict=True)
+        ]
         refined = self.refiner(self.haar.join([low, *details]), image)
         # Adding this is the paper's blend: M * (image + refined) + (1 - M) * image.
         change = (self.mask(features) * refined).float().contiguous()
         if self.preset.change_rms is not None:
-            change = _as_shading(change, image.float(), self.preset.change_rms / 255)
+            change = as_shading(change, image.float(), self.preset.change_rms / 255)
         return change, code
-
-
-def _as_shading(change: Tensor, image: Tensor, size: float) -> Tensor:
-    """The change as light and shade in the face's own hue, scaled to an RMS of `size`."""
-    # The neighbourhood's hue, since a dark pixel's own is mostly noise.
-    colour = functional.avg_pool2d(image, 8).contiguous()
-    hue = (colour + 0.08) / (colour.mean(1, keepdim=True) + 0.08)
-    change = change.mean(1, keepdim=True) * functional.interpolate(
-        hue, scale_factor=8.0, mode="bilinear"
-    )
-    # Recognizers ignore contrast and people do not: a dim face needs less and would show more.
-    grey = functional.avg_pool2d(image, 2).mean(1, keepdim=True)
-    detail = grey - functional.interpolate(
-        colour.mean(1, keepdim=True), scale_factor=4.0, mode="bilinear"
-    )
-    dimming = (_rms(detail[..., 16:52, 12:44]) / _USUAL_CONTRAST).clamp(0.6, 1.0)
-    return change * (size * dimming / _rms(change))
-
-
-def _rms(images: Tensor) -> Tensor:
-    return torch.sqrt((images * images).mean((1, 2, 3), keepdim=True) + 1e-12)
 
 
 def _layout() -> torch.memory_format:

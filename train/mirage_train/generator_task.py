@@ -1,4 +1,4 @@
-"""Trains the generator against surrogates, one a step, and against a PatchGAN."""
+"""Trains the generator against surrogates, one a step, a PatchGAN and a restorer."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +11,7 @@ from mirage_sdk.arrays import Array
 from mirage_sdk.keys import IDENTITY_SIZE, pseudo_identity
 from mirage_sdk.recognizer import Recognizer
 from mirage_train import losses
+from mirage_train.checkpoint import is_new_in_format_2
 from mirage_train.discriminator import Discriminator, shifted
 from mirage_train.face_data import FaceData
 from mirage_train.generator import Generator
@@ -24,12 +25,15 @@ from mirage_train.objectives import (
 )
 from mirage_train.optimizer import MuonAdamW
 from mirage_train.presets import Preset
+from mirage_train.restorer import Restorer
 from mirage_train.sheets import contact_sheet
 from mirage_train.surrogate import Surrogate
 from mirage_train.task import Task, descend
 from mirage_train.vgg import Vgg
 
 _STUDY_BATCHES = 4
+_REVISION_SHARE = 0.5  # of the later steps, which also study
+_MOST_SPILL = 0.25
 
 
 class GeneratorTask(Task):
@@ -54,6 +58,7 @@ class GeneratorTask(Task):
         self._turns = [list(by_path).index(recognizer.path) for recognizer in recognizers]
         self.network = Generator(preset)
         self.discriminator = Discriminator(in_colour=preset.change_rms is None)
+        self.restorer = Restorer() if "guessed" in preset.weights else None
         self.objective: nn.Module
         if "fac" in preset.weights:
             self.objective = PaperObjective(list(map(Surrogate, by_path.values())), Vgg(vgg_path))
@@ -61,71 +66,77 @@ class GeneratorTask(Task):
             spaces = [IdentitySpace(Surrogate(r), data.embeddings(r)) for r in by_path.values()]
             self.objective = ReleaseObjective(spaces)
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        learners = [*self.network.parameters(), *self.objective.parameters()]
+        named = [*self.network.named_parameters(), *self.objective.named_parameters()]
+        # Stored optimizer state goes by position, so newer weights come last.
+        learners = [weight for _, weight in sorted(named, key=lambda x: is_new_in_format_2(x[0]))]
+        critics = [each.parameters() for each in (self.discriminator, self.restorer) if each]
         self.optimizers = [
-            MuonAdamW(learners, self.learning_rate, weight_decay=0.05),
-            MuonAdamW(self.discriminator.parameters(), self.learning_rate, weight_decay=0.05),
+            MuonAdamW(each, self.learning_rate, weight_decay=0.05) for each in (learners, *critics)
         ]
 
     def _rgb(self, crops: Array) -> Tensor:
         return self.tensor(crops).flip(-1).permute(0, 3, 1, 2) / 255
 
     def _batch(self, random: np.random.Generator) -> Batch:
-        count = self.batch_size
-        indices = random.integers(len(self._data.crops), size=count)
+        indices = random.integers(len(self._data.crops), size=self.batch_size)
         original = self._rgb(self._data.augmented(indices, random))
-        keys = random.choice(np.array([-1, 1], np.float32), (count // 2 + REPEATS, IDENTITY_SIZE))
+        indices, original = (
+            np.r_[indices, indices[:REPEATS]],
+            torch.cat([original, original[:REPEATS]]),
+        )
+        signs = np.array([-1, 1], np.float32)
+        keys = random.choice(signs, (self.batch_size // 2 + REPEATS, IDENTITY_SIZE))
         z = self.tensor(np.vstack([keys[:-REPEATS].repeat(2, axis=0), keys[-REPEATS:]]))
-        changes, code = self.network(torch.cat([original, original[:REPEATS]]), z)
-        protected = (original + changes[:count]).clamp(0, 1)
+        changes, code = self.network(original, z)
 
-        scale, angle = random.normal((1, 0), 0.02, (count, 2)).T
-        right, down = random.normal(0, 0.018, (2, count))
-        jitter = np.stack([scale, -angle, right, angle, scale, down], 1).reshape(count, 2, 3)
-        surrogate = self._turns[random.integers(len(self._turns))]
+        scale, angle = random.normal((1, 0), 0.02, (len(z), 2)).T
+        right, down = random.normal(0, 0.018, (2, len(z)))
+        jitter = np.stack([scale, -angle, right, angle, scale, down], 1).reshape(-1, 2, 3)
         return Batch(
             self.tensor(indices),
             original,
-            protected,
-            code[:count],
+            (original + changes).clamp(0, 1),
+            code,
             changes,
-            surrogate,
+            self._turns[random.integers(len(self._turns))],
             self.tensor(jitter).float(),
+            random.uniform(0, _MOST_SPILL),
         )
 
     def images_in_step(self, images_seen: int) -> int:
         return self.batch_size * (_STUDY_BATCHES if images_seen < self.study_images else 1)
 
-    def _study(self, objective: ReleaseObjective, random: np.random.Generator) -> dict[str, Tensor]:
-        """Teach the encoder whose face it sees, from cached embeddings: no surrogate runs."""
+    def _study(self, objective: ReleaseObjective, random: np.random.Generator) -> Tensor:
+        """How badly the encoder knows whose face it sees. Embeddings are cached, so it is cheap."""
         indices = random.integers(len(self._data.crops), size=self.batch_size * _STUDY_BATCHES)
         blend = self.tensor(random.beta(0.3, 0.3, len(indices)))
         with self.mixed_precision():
-            code = self.network.code(
-                blended(self._rgb(self._data.augmented(indices, random)), blend)
-            )
-            loss = objective.code_loss(code, self.tensor(indices), blend)
-        descend((loss, self.optimizers[0]))
-        return {"code": loss}
+            faces = blended(self._rgb(self._data.augmented(indices, random)), blend)
+            return objective.code_loss(self.network.code(faces), self.tensor(indices), blend)
 
     def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
-        if images_seen < self.study_images and isinstance(self.objective, ReleaseObjective):
-            return self._study(self.objective, random)
         if self._preset.settled_after is not None and images_seen >= self._preset.settled_after:
             for module in self.network.modules():
                 if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
                     module.eval()
+        if images_seen < self.study_images and isinstance(self.objective, ReleaseObjective):
+            descend((loss := self._study(self.objective, random), self.optimizers[0]))
+            return {"code": loss}
         with self.mixed_precision():
             batch = self._batch(random)
             terms: dict[str, Tensor] = self.objective(batch)
-            pair = shifted(torch.cat([batch.original, batch.protected]), *random.random(2))
+            judged = batch.original[: self.batch_size], batch.protected[: self.batch_size]
+            pair = shifted(torch.cat(judged), *random.random(2))
             real, fake = self.discriminator(pair).chunk(2)
+            critics = [losses.relativistic(real, fake)]
+            if self.restorer is not None:
+                lesson, terms["guessed"] = self.restorer.lesson(*judged)
+                critics.append(lesson)
         terms["adversarial"] = losses.relativistic(fake, real)
-        weighted = [self._preset.weights[name] * term for name, term in terms.items()]
-        descend(
-            (torch.stack(weighted).sum(), self.optimizers[0]),
-            (losses.relativistic(real, fake), self.optimizers[1]),
-        )
+        if isinstance(self.objective, ReleaseObjective) and random.random() < _REVISION_SHARE:
+            terms["revision"] = self._study(self.objective, random)
+        weighted = torch.stack([self._preset.weights[name] * term for name, term in terms.items()])
+        descend(*zip([weighted.sum(), *critics], self.optimizers, strict=True))
         return terms
 
     def _samples(self, count: int) -> Array:

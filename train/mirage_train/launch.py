@@ -76,7 +76,7 @@ def _build_task(recipe: Recipe, device: torch.device, cache: Path) -> Task:
 
 def _start_from(source: Path, task: Task, provenance: dict[str, Any]) -> None:
     start = read_weights(source, "detector" if isinstance(task, DetectorTask) else "generator")
-    restore(task.network, start)
+    restore(task.network, start.network_state())
     origin = start.provenance
     # The rest is tied to the preset and surrogates that it was trained with.
     if all(origin.get(name) == provenance.get(name) for name in ("preset", "surrogates")):

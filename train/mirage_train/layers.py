@@ -32,6 +32,20 @@ class Residual(nn.Module):
         return result
 
 
+class Deepening(nn.Module):
+    """A residual block that starts as the identity, so it can be added to a trained network."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.block = conv_block(channels, channels)
+        self.out = nn.Conv2d(channels, channels, 1, bias=False)
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        result: Tensor = features + self.out(self.block(features))
+        return result
+
+
 class Merge(nn.Module):
     """One step up a U-Net: coarse features join the skip of twice their resolution."""
 

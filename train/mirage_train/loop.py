@@ -22,6 +22,7 @@ from tqdm import tqdm
 from mirage_sdk.errors import InputError
 from mirage_train.checkpoint import Checkpoint
 from mirage_train.task import Task
+from mirage_train.weights import restore
 
 _WARM_UP_STEPS = 100
 _DECAY_SHARE = 0.4
@@ -137,9 +138,9 @@ def _resume(task: Task, run: Run, provenance: dict[str, Any]) -> tuple[int, int]
                 f"{run.folder} holds a run with {setting} {checkpoint.provenance.get(setting)}. "
                 "Repeat that to resume it, or choose another output folder."
             )
-    task.load_state_dict(checkpoint.state)
-    for optimizer, state in zip(task.optimizers, checkpoint.optimizers, strict=True):
-        optimizer.load_state_dict(state)
+    restore(task, checkpoint.state)
+    for optimizer, stored in zip(task.optimizers, checkpoint.optimizers, strict=False):
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": stored["state"]})
     return checkpoint.images_seen, checkpoint.provenance["images_seen"] - checkpoint.images_seen
 
 

@@ -31,6 +31,12 @@ def box_blur(image: Tensor, size: int) -> Tensor:
     return _filter(padded, image.new_full((size,), 1 / size))
 
 
+def softened(image: Tensor, spill: float) -> Tensor:
+    """The image with `spill` of each pixel moved to each neighbour, as by resampling it."""
+    padded = functional.pad(image, (1,) * 4, mode="replicate")
+    return _filter(padded, image.new_tensor([spill, 1 - 2 * spill, spill])).float()
+
+
 def ssim(first: Tensor, second: Tensor) -> Tensor:
     """SSIM of each pair of images (Wang et al. 2004): 11 Gaussian taps, sigma 1.5."""
     taps = (-(torch.arange(-5, 6).to(first) ** 2) / (2 * 1.5**2)).softmax(0)
@@ -97,6 +103,16 @@ def expression(change: Tensor) -> Tensor:
     )
     energy = change.square().sum(1)
     return ((energy * weights).sum((1, 2)) / energy.sum((1, 2))).mean()
+
+
+def peaks(change: Tensor) -> Tensor:
+    """The share of the change's energy in its strongest strokes, above all the light ones.
+
+    They can wipe out a brow at 112 px, but in a large photo its hairs stay behind as a ghost.
+    """
+    grey = change.mean(1)
+    excess = (grey - 26 / 255).relu().square() + 0.5 * (-grey - 30 / 255).relu().square()
+    return excess.mean() / grey.square().mean()
 
 
 def visibility(image: Tensor, change: Tensor) -> Tensor:

@@ -16,21 +16,22 @@ from mirage_train.wavelets import Haar
 
 # Faces 2k and 2k + 1 of a batch share a key, and its first faces are repeated under other keys.
 REPEATS = 2
-_KEY_COSINE_LIMIT = 0.38
+_KEY_COSINE_LIMIT = 0.44
 _SHARED_PATTERN_LIMIT = 0.08
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One step's faces, and what the generator made of them."""
+    """One step's faces, with the REPEATS at the end, and what the generator made of them."""
 
     indices: Tensor
     original: Tensor
     protected: Tensor
     code: Tensor
-    changes: Tensor  # with the REPEATS at the end
+    changes: Tensor
     surrogate: int
     jitter: Tensor
+    blur: float
 
 
 def blended(batch: Tensor, blend: Tensor) -> Tensor:
@@ -133,19 +134,21 @@ class ReleaseObjective(nn.Module):
         return 1 - torch.stack(guesses).mean()
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        space, count = self._spaces[batch.surrogate], len(batch.indices)
+        space, count = self._spaces[batch.surrogate], len(batch.indices) - REPEATS
         source = space.agreed[batch.indices]
-        embedding, direction = space(batch.protected, batch.jitter)
+        embedding, direction = space(losses.softened(batch.protected, batch.blur), batch.jitter)
         cosines = losses.change_cosines(batch.changes)
         across_keys, across_faces = cosines.diagonal(count), cosines.diagonal(1)[:count:2].mean()
         return {
             "identity": (embedding * source).sum(1).mean(),
             "cosine": (direction * source).sum(1).mean(),
-            "code": self.code_loss(batch.code, batch.indices, batch.code.new_zeros(count)),
+            "linked": (direction[:REPEATS] * direction[count:]).sum(1).mean(),
+            "code": self.code_loss(batch.code, batch.indices, torch.zeros_like(batch.indices)),
             # Squared, so that every pair of keys differs and not just the average pair.
             "key_cosine": self.key_limit(across_keys.mean()) * across_keys.square().mean(),
             "shared": self.shared_limit(across_faces) * across_faces,
             "diversity": cosines[:count, :count].triu(1).square().sum() * 2 / (count * (count - 1)),
-            "expression": losses.expression(batch.changes[:count]),
-            "visibility": losses.visibility(batch.original, batch.changes[:count]),
+            "expression": losses.expression(batch.changes),
+            "peaks": losses.peaks(batch.changes),
+            "visibility": losses.visibility(batch.original, batch.changes),
         }

@@ -1,7 +1,7 @@
-"""The two named ways to train the one generator. docs/method.md explains each term."""
+"""The named ways to train the one generator. docs/method.md explains each term."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Preset:
     study_images: int = 0  # at the start of a new run, which teach only the encoder
     # From here on, batch norms are frozen: batch statistics hide how alike two keys' changes are.
     settled_after: int | None = None
+    cross_attention: bool = True  # without it, z plays no part
+    cbam: bool = True
 
 
 PAPER = Preset(
@@ -28,17 +30,27 @@ RELEASE = Preset(
     {
         "identity": 0.6,
         "cosine": 0.4,
-        "code": 1.0,
+        "linked": 0.1,
+        "code": 0.5,
+        "revision": 2.0,
         "key_cosine": 1.0,
         "shared": 1.0,
         "diversity": 0.3,
         "expression": 0.4,
+        "peaks": 0.7,
         "visibility": 0.2,
-        "adversarial": 0.55,
+        "guessed": 0.7,
+        "adversarial": 0.4,
     },
-    change_rms=7.5,
+    change_rms=7.8,
     study_images=96_000,
     settled_after=225_000,
 )
 
-PRESETS = {preset.name: preset for preset in (PAPER, RELEASE)}
+ABLATIONS = (
+    replace(PAPER, name="paper-no-cross-attention", cross_attention=False),
+    replace(PAPER, name="paper-no-cbam", cbam=False),
+    replace(PAPER, name="paper-no-fac", weights={**PAPER.weights, "fac": 0.0}),
+)
+
+PRESETS = {preset.name: preset for preset in (RELEASE, PAPER, *ABLATIONS)}

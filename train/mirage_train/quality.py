@@ -10,8 +10,9 @@ from mirage_sdk.arrays import Array
 
 
 def psnr(original: Array, protected: Array) -> float:
-    """In dB, for uint8 pictures that differ."""
-    return float(10 * np.log10(255**2 / np.mean((protected.astype(float) - original) ** 2)))
+    """In dB, for uint8 pictures. It is infinite if they are the same."""
+    error = np.mean((protected.astype(float) - original) ** 2)
+    return float(10 * np.log10(255**2 / error)) if error else np.inf
 
 
 def ssim(original: Array, protected: Array) -> float:

@@ -135,6 +135,10 @@ class Surrogate(nn.Module):
         grid = torch.tensor(transform(torch.stack(pixels, -1).numpy(), placement)).float()
         self.register_buffer("grid", grid, persistent=False)
 
+    def weights(self) -> dict[str, Tensor]:
+        """The graph's constants, under their ONNX names."""
+        return {name: getattr(self, f"weight_{i}") for i, name in enumerate(self._weight_names)}
+
     def forward(self, rgb: Tensor, jitter: Tensor | None = None) -> Tensor:
         """`jitter` is Nx2x3: a misalignment, in coordinates that run from -1 to 1 over the crop."""
         grid = ((self.grid + 0.5) / rgb.shape[-1] * 2 - 1).expand(len(rgb), -1, -1, -1)
@@ -144,7 +148,7 @@ class Surrogate(nn.Module):
             seen = functional.grid_sample(
                 rgb * 255, grid, "bilinear", "border", align_corners=False
             )
-        values = {name: getattr(self, f"weight_{i}") for i, name in enumerate(self._weight_names)}
+        values = self.weights()
         values[self._input] = seen.contiguous(memory_format=torch.channels_last)
         for node, attributes in self._nodes:
             inputs = (values[name] for name in node.input if name)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mirage_sdk.errors import ModelError
 from mirage_sdk.model_folder import ModelFolder
-from mirage_train.checkpoint import Checkpoint
+from mirage_train.checkpoint import Checkpoint, is_new_in_format_2
 from mirage_train.detector import Detector
 from mirage_train.generator import Generator
 from mirage_train.presets import PRESETS
@@ -37,12 +37,11 @@ def read_weights(source: Path, part: Part) -> Checkpoint:
     return Checkpoint(folder.manifest["provenance"][part], state)
 
 
-def restore(network: nn.Module, checkpoint: Checkpoint) -> None:
-    """Load every weight of `network`. A graph also holds constants, and no batch counts."""
-    state = checkpoint.network_state()
-    missing = network.load_state_dict(state, strict=False).missing_keys
-    if missing := [name for name in missing if not name.endswith("num_batches_tracked")]:
-        raise ModelError(f"The stored weights lack {missing[0]}: they are for another network.")
+def restore(module: nn.Module, state: dict[str, Tensor]) -> None:
+    """Load every weight of `module`. A graph also holds constants, and no batch counts."""
+    for name in module.load_state_dict(state, strict=False).missing_keys:
+        if not name.endswith("num_batches_tracked") and not is_new_in_format_2(name):
+            raise ModelError(f"The stored weights lack {name}: they are for another network.")
 
 
 def load_network(source: Path, part: Part) -> tuple[nn.Module, dict[str, Any]]:
@@ -51,5 +50,5 @@ def load_network(source: Path, part: Part) -> tuple[nn.Module, dict[str, Any]]:
     network = (
         Detector() if part == "detector" else Generator(PRESETS[checkpoint.provenance["preset"]])
     )
-    restore(network, checkpoint)
+    restore(network, checkpoint.network_state())
     return network.eval(), checkpoint.provenance
