@@ -1,12 +1,14 @@
-"""Recall of the built-in detector and of YuNet on labelled scenes, and on folders of portraits.
+"""Recall of the built-in detector and of YuNet: in scenes, by size, and on folders of portraits.
 
 python benchmarks/detector_recall.py SCENES YUNET.onnx [PORTRAITS...]
 """
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,18 +16,41 @@ import numpy as np
 from mirage_sdk import Face, PackedPicture, Protector, YuNetDetector
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import open_backend
+from mirage_sdk.cli.common import print_table
 from mirage_sdk.detector import find_faces
 from mirage_sdk.faces import overlaps
+from mirage_sdk.geometry import cut, square_placement
 from mirage_train.photos import list_photos, read_photo
 
 LONG_SIDE = 640
 FALSE_ALARMS_A_PHOTO = 0.25
+HEIGHTS = 24, 32, 48, 96, 640
+POSED_PORTRAITS = 100
+# The frame's side in face sizes, and the roll in degrees.
+POSES = {"close-up": (1.0, 0), "overfilled": (0.8, 0), "rolled 30": (2, 30), "rolled 45": (2, 45)}
+Detect = Callable[[Array], list[Face]]
 
 
-def scores_on(scenes: Path, detect: Callable[[Array], list[Face]]) -> tuple[Array, Array, int]:
-    """The best score on each face of 32 px or more, each false alarm's, and the photo count."""
+class Scores(NamedTuple):
+    """Each labelled face's height and best score, and each false alarm's score, highest first."""
+
+    heights: Array
+    hits: Array
+    false_alarms: Array
+    photos: int
+
+    def recall(self, threshold: float = 0, low: float = 32, high: float = np.inf) -> str:
+        counted = self.hits[(low <= self.heights) & (self.heights < high)]
+        return f"{np.mean(counted > threshold):.1%} of {len(counted)}"
+
+    def equalising_threshold(self) -> float:
+        allowed = int(FALSE_ALARMS_A_PHOTO * self.photos)
+        return float(np.append(self.false_alarms, np.zeros(self.photos))[allowed])
+
+
+def scores_on(scenes: Path, detect: Detect) -> Scores:
     labels = json.loads((scenes / "faces.json").read_bytes())
-    hits, false_alarms = [], []
+    heights, hits, false_alarms = [], [], []
     for name, labelled in labels.items():
         photo = read_photo(scenes / name)
         scale = LONG_SIDE / max(photo.shape)
@@ -33,35 +58,58 @@ def scores_on(scenes: Path, detect: Callable[[Array], list[Face]]) -> tuple[Arra
         truth = np.array([face["box"] for face in labelled]) * scale
         boxes = np.array([face.box for face in faces]).reshape(-1, 4)
         scores, shared = np.array([face.score for face in faces]), overlaps(boxes, truth)
-        counted = shared.T[truth[:, 3] - truth[:, 1] >= 32]
-        hits += [scores[column >= 0.4].max(initial=0) for column in counted]
+        heights += list(truth[:, 3] - truth[:, 1])
+        hits += [scores[column >= 0.4].max(initial=0) for column in shared.T]
         false_alarms += list(scores[(shared.max(axis=1) < 0.2) & (boxes[:, 3] - boxes[:, 1] >= 20)])
-    return np.array(hits), np.sort(false_alarms)[::-1], len(labels)
+    return Scores(np.array(heights), np.array(hits), np.sort(false_alarms)[::-1], len(labels))
 
 
-def main(scenes: Path, yunet: Path, *portraits: Path) -> None:
-    backend, protector = open_backend("cpu"), Protector("cpu")
-    lenient = {
-        "built-in": lambda photo: find_faces(
-            backend, PackedPicture(photo).grey(), 32, min_evidence=-4
-        ),
-        "YuNet": YuNetDetector(yunet, threshold=0.3).detect,
-    }
-    for name, detect in lenient.items():
-        hits, false_alarms, photos = scores_on(scenes, detect)
-        threshold = np.append(false_alarms, np.zeros(photos))[int(FALSE_ALARMS_A_PHOTO * photos)]
-        print(f"{name}: {np.mean(hits > threshold):.1%} of {len(hits)} faces at equal false alarms")
-    hits, false_alarms, photos = scores_on(scenes, protector.detect)
-    print(
-        f"defaults: {np.mean(hits > 0):.1%}, {len(false_alarms) / photos:.2f} false alarms a photo"
+def in_1080p(photo: Array) -> Array:
+    """The photo in the corner of a large frame, which is scanned less closely."""
+    return cv2.copyMakeBorder(photo, 0, 1080 - len(photo), 0, 1920 - photo.shape[1], 0)
+
+
+def central_face(photo: Array, detect: Detect) -> Face | None:
+    middle = np.array(photo.shape[1::-1]) / 2
+    return next((f for f in detect(photo) if np.hypot(*(middle - f.centre)) < f.size / 2), None)
+
+
+def posed(paths: list[Path], teacher: Detect, span: float, degrees: float) -> Iterator[Array]:
+    for index, photo in enumerate(map(read_photo, paths)):
+        if face := central_face(photo, teacher):
+            roll = np.radians(degrees) * (-1) ** index
+            yield cut(
+                photo, square_placement(*face.centre, face.size * span, roll, 480), (480, 480)
+            )
+
+
+def main(scenes: Path, yunet_path: Path, *portraits: Path) -> None:
+    backend = open_backend("cpu")
+    lenient = (
+        lambda photo: find_faces(backend, PackedPicture(photo).grey(), 32, min_evidence=-4),
+        YuNetDetector(yunet_path, threshold=0.3).detect,
     )
-    for folder in portraits:
-        found = []
-        for photo in map(read_photo, list_photos(folder)):
-            middle = np.array(photo.shape[1::-1]) / 2
-            faces = protector.detect(photo)
-            found.append(any(np.hypot(*(middle - face.centre)) < face.size / 2 for face in faces))
-        print(f"{folder.name}: the central face is found in {np.mean(found):.1%} of {len(found)}")
+    both = Protector("cpu").detect, YuNetDetector(yunet_path).detect
+    equal = [scores_on(scenes, each) for each in lenient]
+    usual = [scores_on(scenes, each) for each in both]
+    large = scores_on(scenes, lambda photo: both[0](in_1080p(photo)))
+    rows = [
+        ("equal false alarms", *(each.recall(each.equalising_threshold()) for each in equal)),
+        ("defaults", *(each.recall() for each in usual)),
+        ("false alarms a photo", *(f"{len(s.false_alarms) / s.photos:.2f}" for s in usual)),
+        ("inside a 1080p frame", large.recall(), "-"),
+        *(
+            (f"{low} to {high} px", *(each.recall(0, low, high) for each in usual))
+            for low, high in pairwise(HEIGHTS)
+        ),
+    ]
+    sets = {folder.name: list(map(read_photo, list_photos(folder))) for folder in portraits}
+    for name, pose in POSES.items() if portraits else ():
+        sets[name] = list(posed(list_photos(portraits[0])[:POSED_PORTRAITS], both[1], *pose))
+    for name, photos in sets.items():
+        found = (np.mean([bool(central_face(photo, each)) for photo in photos]) for each in both)
+        rows.append((name, *(f"{share:.1%} of {len(photos)}" for share in found)))
+    print_table(("", "built in", "YuNet"), rows)
 
 
 if __name__ == "__main__":

@@ -90,8 +90,7 @@ class Protector(_FrameProtector):
         detector: FaceDetector | None = None,
         threads: int = 0,
     ) -> None:
-        if not isinstance(strength, Real) or not 0 < float(strength) < math.inf:
-            raise InputError(f"strength must be a number above 0 (1 is usual); got {strength!r}.")
+        self._strength = _checked_strength(strength)
         if not isinstance(min_face, Integral) or int(min_face) < _SMALLEST_MIN_FACE:
             raise InputError(
                 f"min_face must be a whole number of pixels, {_SMALLEST_MIN_FACE} or more; "
@@ -103,7 +102,7 @@ class Protector(_FrameProtector):
             )
         check_pixel_format(pixel_format)
         self.pixel_format = pixel_format
-        self._strength, self._min_face, self._detector = float(strength), int(min_face), detector
+        self._min_face, self._detector = int(min_face), detector
         self._z = pseudo_identity(random_key() if key is None else key)
         named = engine is None or engine in BACKEND_NAMES
         self._engine, self._threads = engine if named else Path(engine or "").absolute(), threads
@@ -118,6 +117,12 @@ class Protector(_FrameProtector):
         """A Protector with another key, by default a random one, that shares the networks."""
         twin = copy.copy(self)
         twin._z = pseudo_identity(random_key() if key is None else key)
+        return twin
+
+    def with_strength(self, strength: float) -> "Protector":
+        """A Protector with another strength that shares the networks and the key."""
+        twin = copy.copy(self)
+        twin._strength = _checked_strength(strength)
         return twin
 
     def stream(self) -> "Stream":
@@ -181,7 +186,7 @@ class Protector(_FrameProtector):
         return changes
 
     def close(self) -> None:
-        """Release the networks, which streams and `with_key` copies share."""
+        """Release the networks, which streams and copies share."""
         self._backend.close()
 
     def __enter__(self) -> "Protector":
@@ -215,6 +220,12 @@ class Stream(_FrameProtector):
         found = self._protector.find_faces(picture) if faces is None else _checked(faces)
         followed = self._tracker.update(picture, found, self._protector._backend)
         return self._protector.protect_picture(picture, followed)
+
+
+def _checked_strength(strength: float) -> float:
+    if not isinstance(strength, Real) or not 0 < float(strength) < math.inf:
+        raise InputError(f"strength must be a number above 0 (1 is usual); got {strength!r}.")
+    return float(strength)
 
 
 def _checked(faces: Iterable[Face]) -> list[Face]:

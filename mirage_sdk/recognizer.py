@@ -20,11 +20,12 @@ class Recognizer:
     `landmarks` belong. Without one, the input is the 112 px ArcFace crop.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], threads: int = 0) -> None:
         self.path = Path(path)
         self.name = self.path.stem
         self.size, self.template = (CROP_SIZE, CROP_SIZE), CROP_LANDMARKS
         options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             if (layout_path := self.path.with_suffix(".json")).exists():
@@ -54,3 +55,12 @@ class Recognizer:
             rgb = np.ascontiguousarray(crop.transpose(2, 0, 1)[None, ::-1], dtype=np.float32)
             rows.append(self._session.run(None, {name: rgb})[0].ravel())
         return np.stack(rows)
+
+
+def similarities(probes: Array, gallery: Array) -> Array:
+    """The cosine of every probe with every gallery embedding."""
+    probes, gallery = (
+        each / np.linalg.norm(each, axis=1, keepdims=True) for each in (probes, gallery)
+    )
+    cosines: Array = probes @ gallery.T
+    return cosines

@@ -23,40 +23,35 @@ def register(commands: common.Commands) -> None:
         metavar="ONNX",
         help="the adversary's detector (default: Hugging Face)",
     )
-    add("-o", "--output", type=Path, required=True, help="a folder for report.json and sheet.png")
+    add("-o", "--output", type=Path, required=True, help="a folder for the reports")
     add("--keys", type=common.positive_int, default=3, help="report the worst of this many keys")
     add("--limit", type=common.positive_int, metavar="PEOPLE", help="use only the first people")
+    add("--also", nargs="+", default=[], metavar="EXPERIMENT", help="such as jpeg=50 or blur=1")
     common.add_protector_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     """Measure how well recognizers still identify protected people."""
-    from mirage_train.evaluation import evaluate, list_people
+    from mirage_train.evaluation import report
+    from mirage_train.evaluation.experiments import experiment
+    from mirage_train.evaluation.protocol import evaluate, list_people
 
-    judges = [Recognizer(path) for path in options.judges]
+    experiments = {text: experiment(text) for text in options.also}
+    judges = [Recognizer(path, threads=1) for path in options.judges]
     people = list_people(options.people)[: options.limit]
-    protector, adversary = common.make_protector(options), YuNetDetector(options.yunet)
-    report, sheet = evaluate(protector, people, judges, adversary, options.keys)
-    common.write_json(options.output / "report.json", report | {"strength": options.strength})
-    with atomic_output(options.output / "sheet.png") as partial:
-        partial.write_bytes(cv2.imencode(".png", sheet)[1].tobytes())
+    protector, adversary = common.make_protector(options, threads=1), YuNetDetector(options.yunet)
+    figures, sheet = evaluate(protector, people, judges, adversary, options.keys, experiments)
+    common.write_json(options.output / "report.json", figures | {"strength": options.strength})
+    files = {
+        "sheet.png": cv2.imencode(".png", sheet)[1].tobytes(),
+        "report.html": report.page(figures, sheet).encode(errors="replace"),
+    }
+    for name, contents in files.items():
+        with atomic_output(options.output / name) as partial:
+            partial.write_bytes(contents)
 
-    modes = ("clean", "reactive", "proactive", "linked")
-    rows = [
-        (
-            name,
-            *(f"{scores[mode]['rank1']:.1%} / {scores[mode]['tar']:.1%}" for mode in modes),
-            "-" if scores["share"] is None else f"{scores['share']:.2f}",
-        )
-        for name, scores in report["judges"].items()
-    ]
-    print(f"{report['people']} people, {report['probes']} probes, worst of {options.keys} keys")
-    common.print_table(("rank-1 / TAR at FAR 0.001", *modes, "share"), rows)
-    print(
-        f"PSNR {report['psnr']:.2f} dB, SSIM {report['ssim']:.3f}, "
-        f"shared pattern {report['shared_pattern']:.3f}, "
-        f"cosine between keys {report['cosine_between_keys']:.2f}, "
-        f"face found in {report['face_found']:.1%}"
-    )
-    print(common.printable(f"Look at {options.output / 'sheet.png'}"))
+    print(*report.summary(figures), sep="\n")
+    for header, *rows in report.tables(figures):
+        common.print_table(header, rows)
+    print(common.printable(f"Look at {options.output / 'report.html'}"))
     return 0

@@ -1,39 +1,57 @@
-"""How well embeddings identify people."""
+"""How well one judge's embeddings identify people."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mirage_sdk.arrays import Array
+from mirage_sdk.recognizer import similarities
 
 FALSE_ACCEPT_RATE = 0.001
+COSINE_BINS = np.linspace(-1, 1, 101)
+CLEAN = 0
 
 
-class Scores(NamedTuple):
-    """Rank-1 accuracy, and the true-accept rate at the fixed false-accept rate."""
+class Lineup:
+    """`embeddings` is versions x photos x features, with the CLEAN version first.
 
-    rank1: float
-    tar: float
+    `owners` numbers each photo's person. A person's first photo is the gallery's.
+    """
 
+    def __init__(self, embeddings: Array, owners: Array) -> None:
+        in_gallery = np.diff(owners, prepend=-1) > 0
+        self._gallery, self._probes = embeddings[:, in_gallery], embeddings[:, ~in_gallery]
+        self._owners = owners[~in_gallery]
+        self._genuine = self._owners[:, None] == np.arange(in_gallery.sum())
+        impostors = self._cosines(CLEAN, CLEAN)[~self._genuine]
+        self.threshold = float(np.quantile(impostors, 1 - FALSE_ACCEPT_RATE))
 
-def similarities(probes: Array, gallery: Array) -> Array:
-    """The cosine of every probe with every gallery embedding."""
-    probes, gallery = (
-        each / np.linalg.norm(each, axis=1, keepdims=True) for each in (probes, gallery)
-    )
-    cosines: Array = probes @ gallery.T
-    return cosines
+    def _cosines(self, probes: int, gallery: int) -> Array:
+        return similarities(self._probes[probes], self._gallery[gallery])
 
+    def worst(self, pairs: list[tuple[int, int]]) -> dict[str, float]:
+        """The highest rank-1 accuracy and true-accept rate over (probe, gallery) versions."""
+        tables = [self._cosines(*pair) for pair in pairs]
+        return {
+            "rank1": max(float(np.mean(each.argmax(axis=1) == self._owners)) for each in tables),
+            "tar": max(float(np.mean(each[self._genuine] > self.threshold)) for each in tables),
+        }
 
-def impostor_threshold(cosines: Array, owners: Array) -> float:
-    """The cosine that the fixed share of impostor pairs exceeds. `owners` index the gallery."""
-    impostors = cosines[owners[:, None] != np.arange(cosines.shape[1])]
-    return float(np.quantile(impostors, 1 - FALSE_ACCEPT_RATE))
+    def share(self, *versions: int) -> float | None:
+        """What is left of the clean rank-1 accuracy, with either side in one of the versions."""
+        pairs = [pair for each in versions for pair in ((each, CLEAN), (CLEAN, each))]
+        clean = self.worst([(CLEAN, CLEAN)])["rank1"]
+        return self.worst(pairs)["rank1"] / clean if clean else None
 
-
-def score(cosines: Array, owners: Array, threshold: float) -> Scores:
-    """Scores for a probes x gallery matrix of cosines."""
-    genuine = cosines[np.arange(len(owners)), owners]
-    return Scores(
-        float((cosines.argmax(axis=1) == owners).mean()), float((genuine > threshold).mean())
-    )
+    def histograms(self, version: int) -> dict[str, Any]:
+        """The share of pairs in each of the COSINE_BINS."""
+        clean = self._cosines(CLEAN, CLEAN)
+        groups = {
+            "same person": clean[self._genuine],
+            "same person, protected": self._cosines(version, CLEAN)[self._genuine],
+            "different people": clean[~self._genuine],
+        }
+        return {
+            name: (np.histogram(each.clip(-1, 1), COSINE_BINS)[0] / len(each)).round(5).tolist()
+            for name, each in groups.items()
+        }

@@ -1,0 +1,1 @@
+"""`mirage evaluate`: how well recognizers still identify protected people. Needs no torch."""
