@@ -4,7 +4,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from mirage_sdk.cli import bench, build_engine, demo, doctor, evaluate, export, protect, train
+from mirage_sdk.cli import (
+    bench,
+    build_engine,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    protect,
+    train,
+    verify,
+)
 from mirage_sdk.cli.common import printable
 from mirage_sdk.errors import MirageError
 
@@ -23,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         description="Change faces so that people still recognise them and models do so less.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in (protect, demo, doctor, bench, evaluate, train, export, build_engine):
+    for module in (protect, verify, demo, doctor, bench, evaluate, train, export, build_engine):
         module.register(commands)
     options = parser.parse_args(arguments)
     try:

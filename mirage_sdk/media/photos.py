@@ -23,7 +23,7 @@ def protect_photo(protector: Protector, source: Path, target: Path, keep_faceles
     photo, outcome = read_photo(source), Outcome(str(source))
     stream, clock = protector.stream(), 0.0
     for index, page in enumerate(photo.pages):
-        with _as_light(page, photo.cmyk) as pixels:
+        with as_light(page, photo.cmyk) as pixels:
             picture = PackedPicture(pixels, rgb=True)
             faces = protector.find_faces(picture, any_orientation=True)
             if photo.durations:
@@ -41,7 +41,7 @@ def protect_photo(protector: Protector, source: Path, target: Path, keep_faceles
 
 
 @contextmanager
-def _as_light(page: Array, cmyk: bool) -> Iterator[Array]:
+def as_light(page: Array, cmyk: bool) -> Iterator[Array]:
     """Yield the page as grey or RGB. What is changed there is changed in the page."""
     if not cmyk:
         yield page[..., 0] if page.shape[2:] == (2,) else page
