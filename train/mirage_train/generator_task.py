@@ -1,4 +1,4 @@
-"""Trains the generator against surrogates, one a step, a PatchGAN and a restorer."""
+"""Trains the generator against surrogates, two a step, a PatchGAN and a restorer."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,12 +32,12 @@ from mirage_train.task import Task, descend
 from mirage_train.vgg import Vgg
 
 _STUDY_BATCHES = 4
-_REVISION_SHARE = 0.5  # of the later steps, which also study
+_REVISION_SHARE = 0.3  # of the later steps, which also study
 _MOST_SPILL = 0.25
 
 
 class GeneratorTask(Task):
-    """A recognizer that is listed twice gets twice the steps."""
+    """A recognizer that is listed twice is drawn more often."""
 
     network: Generator
     batch_size = 8
@@ -98,7 +98,7 @@ class GeneratorTask(Task):
             (original + changes).clamp(0, 1),
             code,
             changes,
-            self._turns[random.integers(len(self._turns))],
+            list(dict.fromkeys(random.permutation(self._turns).tolist()))[:2],
             self.tensor(jitter).float(),
             random.uniform(0, _MOST_SPILL),
         )

@@ -29,7 +29,7 @@ class Batch:
     protected: Tensor
     code: Tensor
     changes: Tensor
-    surrogate: int
+    surrogates: Sequence[int]
     jitter: Tensor
     blur: float
 
@@ -47,7 +47,7 @@ class PaperObjective(nn.Module):
         self.surrogates, self.vgg, self.haar = nn.ModuleList(surrogates), vgg, Haar()
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        pair, surrogate = (batch.original, batch.protected), self.surrogates[batch.surrogate]
+        pair, surrogate = (batch.original, batch.protected), self.surrogates[batch.surrogates[0]]
         embeddings = [[surrogate(band) for band in self.haar.band_images(each)] for each in pair]
         before, after = (self.vgg(each) for each in pair)
         with torch.autocast(batch.original.device.type, enabled=False):  # SSIM needs precision
@@ -133,16 +133,25 @@ class ReleaseObjective(nn.Module):
         ]
         return 1 - torch.stack(guesses).mean()
 
+    def _recognition(self, space: IdentitySpace, seen: Tensor, batch: Batch) -> Tensor:
+        source, (embedding, direction) = space.agreed[batch.indices], space(seen, batch.jitter)
+        pairs = (
+            (embedding, source),
+            (direction, source),
+            (direction[:REPEATS], direction[-REPEATS:]),
+        )
+        return torch.stack([(first * second).sum(1).mean() for first, second in pairs])
+
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        space, count = self._spaces[batch.surrogate], len(batch.indices) - REPEATS
-        source = space.agreed[batch.indices]
-        embedding, direction = space(losses.softened(batch.protected, batch.blur), batch.jitter)
+        count, seen = len(batch.indices) - REPEATS, losses.softened(batch.protected, batch.blur)
+        each = [self._recognition(self._spaces[index], seen, batch) for index in batch.surrogates]
+        identity, cosine, linked = torch.stack(each).mean(0)
         cosines = losses.change_cosines(batch.changes)
         across_keys, across_faces = cosines.diagonal(count), cosines.diagonal(1)[:count:2].mean()
         return {
-            "identity": (embedding * source).sum(1).mean(),
-            "cosine": (direction * source).sum(1).mean(),
-            "linked": (direction[:REPEATS] * direction[count:]).sum(1).mean(),
+            "identity": identity,
+            "cosine": cosine,
+            "linked": linked,
             "code": self.code_loss(batch.code, batch.indices, torch.zeros_like(batch.indices)),
             # Squared, so that every pair of keys differs and not just the average pair.
             "key_cosine": self.key_limit(across_keys.mean()) * across_keys.square().mean(),

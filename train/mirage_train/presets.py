@@ -28,8 +28,8 @@ PAPER = Preset(
 RELEASE = Preset(
     "release",
     {
-        "identity": 0.6,
-        "cosine": 0.4,
+        "identity": 0.65,
+        "cosine": 0.45,
         "linked": 0.1,
         "code": 0.5,
         "revision": 2.0,
@@ -39,7 +39,7 @@ RELEASE = Preset(
         "expression": 0.4,
         "peaks": 0.7,
         "visibility": 0.2,
-        "guessed": 0.7,
+        "guessed": 0.5,
         "adversarial": 0.4,
     },
     change_rms=7.8,

@@ -47,7 +47,8 @@ class Restorer(nn.Module):
         guess = self(torch.cat([protected.detach(), original[:_CLEAN_FACES]]))
         target = torch.cat([truth.detach(), torch.zeros_like(truth[:_CLEAN_FACES])])
         # No gradient passes through the guess: the generator would learn to dazzle the restorer.
-        guessed = (guess[: len(truth)].detach() * truth).mean()
+        # Nor is a wrong guess rewarded, or the two would chase each other in circles.
+        guessed = (guess[: len(truth)].detach() * truth).relu().mean()
         return functional.mse_loss(guess, target), guessed / (truth.detach().square().mean() + 1e-6)
 
     def restore(self, protected: Tensor) -> Tensor:
