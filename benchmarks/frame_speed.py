@@ -3,8 +3,11 @@
 python benchmarks/frame_speed.py CLIP YUNET.onnx [CPP_BUILD]      (needs: pip install deface)
 """
 
+import functools
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -19,13 +22,15 @@ from deface.deface import anonymize_frame
 
 from mirage_export.graphs import Deployed
 from mirage_sdk import Protector
+from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import open_backend
+from mirage_sdk.benchmark import to_nv12
 from mirage_sdk.cli.common import print_table
 from mirage_sdk.model_folder import SHIPPED
 from mirage_sdk.self_check import probe_inputs
 from mirage_train.weights import load_network
 
-ROUNDS, CALLS = 4, 15
+ROUNDS, CALLS, GSTREAMER_FRAMES = 4, 15, 300
 
 
 def timed(call: Callable[[], object]) -> list[float]:
@@ -40,16 +45,38 @@ def timed(call: Callable[[], object]) -> list[float]:
     return times
 
 
+def in_gstreamer(frame: Array, build: Path) -> float:
+    """Milliseconds that the element adds to each frame: a long run less a short one."""
+
+    def seconds(frames: int, element: list[str]) -> float:
+        steps = f"multifilesrc location=frame loop=true num-buffers={frames} ! rawvideoparse"
+        layout = ["format=nv12", "width=1920", "height=1080", "!", *element, "!", "fakesink"]
+        started = time.perf_counter()
+        subprocess.run(
+            ["gst-launch-1.0", "-q", *steps.split(), *layout], check=True, cwd=folder, env=plugins
+        )
+        return time.perf_counter() - started
+
+    plugins = os.environ | {"GST_PLUGIN_PATH": str(build.absolute())}
+    with tempfile.TemporaryDirectory() as folder:
+        to_nv12(frame).tofile(Path(folder, "frame"))
+        seconds(1, ["identity"])  # the first run registers the plugin
+        ours, plain = (
+            seconds(10 + GSTREAMER_FRAMES, element) - seconds(10, element)
+            for element in (["mirageprotect", "engine=cpu"], ["identity"])
+        )
+    return (ours - plain) * 1000 / GSTREAMER_FRAMES
+
+
 def main(clip: Path, yunet_path: Path, cpp_build: Path | None = None) -> None:
     with av.open(str(clip)) as container:
         frame = next(container.decode(video=0)).to_ndarray(width=1920, height=1080, format="bgr24")
     protector, backend, scratch = Protector("cpu"), open_backend("cpu"), frame.copy()
-    centerface = CenterFace(in_shape=(640, 360), backend="onnxrt")
     yunet = cv2.FaceDetectorYN.create(str(yunet_path), "", (640, 360))
     eager = Deployed(load_network(SHIPPED, "generator")[0])
     face = [each[:1] for each in probe_inputs("generator")]
 
-    def deface() -> None:
+    def deface(centerface: CenterFace) -> None:
         found, _ = centerface(frame, threshold=0.2)
         anonymize_frame(found, frame.copy(), 1.3, "blur", True, False, None, 20)
 
@@ -60,7 +87,12 @@ def main(clip: Path, yunet_path: Path, cpp_build: Path | None = None) -> None:
     contenders = {
         "protect": lambda: protector.protect(frame),
         "protect in place, with a copy to reset the frame": in_place,
-        "deface, detector at 640x360": deface,
+        **{
+            f"deface, detector at 640x360 on {name}": functools.partial(
+                deface, CenterFace(in_shape=(640, 360), backend=name)
+            )
+            for name in ("opencv", "onnxrt")
+        },
         "YuNet alone at 640x360": lambda: yunet.detect(cv2.resize(frame, (640, 360))),
         "generator, deployed": lambda: backend.run("generator", *face),
         "generator, eager PyTorch": lambda: eager(*map(torch.from_numpy, face)),
@@ -81,6 +113,8 @@ def main(clip: Path, yunet_path: Path, cpp_build: Path | None = None) -> None:
             ]
             output = subprocess.check_output(command, input=frame.tobytes())
             times["C++, with a copy to reset the frame"] += map(float, output.split())
+    if cpp_build:
+        times["GStreamer, NV12 (mean)"].append(in_gstreamer(frame, cpp_build))
     print(f"{len(protector.detect(frame))} face(s)")
     print_table(["", "median ms"], [(name, f"{np.median(ms):.2f}") for name, ms in times.items()])
 

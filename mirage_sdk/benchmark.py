@@ -2,9 +2,11 @@
 
 import math
 import sys
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -57,50 +59,83 @@ class _TimedBackend(Backend):
         self._inner.close()
 
 
-def measure(
-    protector: Protector, interface: str, size: str, faces: int, calls: int
-) -> dict[str, object]:
+class Case(NamedTuple):
+    """What to time. With several `streams`, each has a thread and all share the Protector."""
+
+    interface: str
+    size: str
+    faces: int
+    streams: int = 1
+    close_up: bool = False
+
+
+def measure(protector: Protector, case: Case, calls: int) -> dict[str, object]:
     """Latency percentiles and the mean of each stage in ms, and the process's peak memory."""
-    protector = protector.with_key()
-    protector._backend = timer = _TimedBackend(protector._backend)
-    frame, call = _workload(protector, interface, SIZES[size], faces)
-    scratch, times, found = frame.copy(), [], 0
-    for index in range(-_WARM_UP_CALLS, calls):
-        if index == 0:
-            timer.seconds.clear()
-        scratch[:] = frame
-        started = time.perf_counter()
-        found = call(scratch)
-        times.append((time.perf_counter() - started) * 1000)
-    times = times[_WARM_UP_CALLS:]
-    stages = {f"{name}_ms": timer.seconds[name] * 1000 / calls for name in INPUT_NAMES}
-    mean = sum(times) / calls
+    frame, together = _input(case), threading.Barrier(case.streams)
+    with ThreadPoolExecutor(case.streams) as pool:
+        runs = list(
+            pool.map(
+                lambda _: _time(protector, case.interface, frame, calls, together),
+                range(case.streams),
+            )
+        )
+    times = np.array([run.milliseconds for run in runs])
+    stages = {
+        f"{name}_ms": sum(run.seconds[name] for run in runs) * 1000 / times.size
+        for name in INPUT_NAMES
+    }
     return {
         "backend": protector.backend,
-        "interface": interface,
-        "size": size,
-        "faces": faces,
-        "found": found,
+        "interface": case.interface,
+        "size": case.size,
+        "streams": case.streams,
+        "faces": case.faces,
+        "found": runs[0].found,
         **{f"p{rank}_ms": float(np.percentile(times, rank)) for rank in (50, 95, 99)},
-        "fps": 1000 / mean,
+        "fps": float(times.size * 1000 / times.sum(axis=1).max()),
         **stages,
-        "other_ms": mean - sum(stages.values()),
+        "other_ms": float(times.mean()) - sum(stages.values()),
         "peak_mb": _peak_megabytes(),
     }
 
 
-def _workload(
-    protector: Protector, interface: str, size: tuple[int, int], faces: int
-) -> tuple[Array, Callable[[Array], int]]:
-    if interface == "crops":
-        face = cv2.resize(read_portrait()[48:176, 64:192], (CROP_SIZE, CROP_SIZE))
-        return np.repeat(face[None], faces, 0), lambda crops: len(protector.protect_crops(crops))
-    frame = sample_frame(size, faces)
+class _Run(NamedTuple):
+    milliseconds: list[float]
+    seconds: dict[Network, float]
+    found: int
+
+
+def _time(
+    protector: Protector, interface: str, frame: Array, calls: int, together: threading.Barrier
+) -> _Run:
+    protector = protector.with_key()
+    protector._backend = timer = _TimedBackend(protector._backend)
     target = protector.stream() if interface == "stream" else protector
-    return (
-        to_nv12(frame) if interface == "nv12" else frame,
-        lambda pixels: len(target.process(pixels, in_place=interface == "in_place").faces),
-    )
+    scratch, times = frame.copy() if interface == "in_place" else frame, []
+    together.wait()
+    for index in range(-_WARM_UP_CALLS, calls):
+        if index == 0:
+            timer.seconds.clear()
+        if scratch is not frame:
+            scratch[:] = frame
+        started = time.perf_counter()
+        if interface == "crops":
+            found = len(protector.protect_crops(frame))
+        else:
+            found = len(target.process(scratch, in_place=scratch is not frame).faces)
+        times.append((time.perf_counter() - started) * 1000)
+    return _Run(times[_WARM_UP_CALLS:], timer.seconds, found)
+
+
+def _input(case: Case) -> Array:
+    face = read_portrait()[48:176, 64:192]
+    if case.interface == "crops":
+        return np.repeat(cv2.resize(face, (CROP_SIZE, CROP_SIZE))[None], case.faces, 0)
+    frame = sample_frame(SIZES[case.size], 0 if case.close_up else case.faces)
+    if case.close_up:
+        side, left = len(frame), (frame.shape[1] - len(frame)) // 2
+        frame[:, left : left + side] = cv2.resize(face, (side, side))
+    return to_nv12(frame) if case.interface == "nv12" else frame
 
 
 def _peak_megabytes() -> float | None:

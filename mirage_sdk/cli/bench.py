@@ -13,6 +13,8 @@ def register(commands: common.Commands) -> None:
     add("--size", nargs="+", choices=benchmark.SIZES, default=["1080p"])
     add("--faces", nargs="+", type=int, default=[1], help="faces in the frame (default: 1)")
     add("--interface", nargs="+", choices=benchmark.INTERFACES, default=["protect"])
+    add("--streams", type=common.positive_int, default=1, help="cameras at once (default: 1)")
+    add("--close-up", action="store_true", help="one face that fills the frame")
     add("--frames", type=common.positive_int, default=200, help="timed calls (default: 200)")
     add("--threads", type=int, default=0, help="CPU threads (default: one for each core)")
     add("--json", type=common.json_path, metavar="FILE.json", help="also write the figures here")
@@ -28,9 +30,13 @@ def run(options: argparse.Namespace) -> int:
             options, pixel_format=pixel_format, threads=options.threads
         ) as protector:
             results += [
-                benchmark.measure(protector, interface, size, faces, options.frames)
+                benchmark.measure(
+                    protector,
+                    benchmark.Case(interface, size, faces, options.streams, options.close_up),
+                    options.frames,
+                )
                 for size in options.size
-                for faces in options.faces
+                for faces in ([1] if options.close_up else options.faces)
             ]
     cells = [[f"{v:.1f}" if isinstance(v, float) else v for v in row.values()] for row in results]
     common.print_table(list(results[0]), cells)

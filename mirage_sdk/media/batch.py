@@ -1,9 +1,11 @@
 """Runs jobs on several threads. One bad file does not stop the rest."""
 
+import os
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import av
 from PIL import UnidentifiedImageError
@@ -12,7 +14,7 @@ from mirage_sdk.errors import InputError, MirageError
 from mirage_sdk.media.outcome import Outcome
 from mirage_sdk.media.photo_reader import open_photo
 from mirage_sdk.media.photos import protect_photo
-from mirage_sdk.media.plan import Job
+from mirage_sdk.media.plan import Job, plan
 from mirage_sdk.media.video_source import open_file
 from mirage_sdk.media.videos import protect_video
 from mirage_sdk.protector import Protector
@@ -64,6 +66,17 @@ class Batch:
         return protect_video(
             protector, source, outcome, job.target, self.keep_faceless, self._stop, self.on_frame
         )
+
+
+def protect_file(
+    protector: Protector, source: str | os.PathLike[str], folder: str | os.PathLike[str]
+) -> Outcome:
+    """What `mirage protect SOURCE -o FOLDER/` does for one file, with the protector's own key."""
+    if Path(source).is_dir():
+        raise InputError(f"{source} is a folder. Pass its files one at a time.")
+    (job,) = plan([Path(source)], f"{Path(folder)}{os.sep}", overwrite=False)
+    batch = Batch(protector, fresh_keys=False, keep_faceless=False, on_frame=id)
+    return batch._attempt(job) if isinstance(job, Job) else job
 
 
 def describe(error: Exception) -> str:

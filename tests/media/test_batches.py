@@ -7,7 +7,8 @@ import cv2
 import pytest
 from PIL import Image
 
-from helpers import PORTRAIT, mirage, scene, write_clip
+from helpers import PORTRAIT, assert_only_face_changed, mirage, scene, write_clip
+from mirage_sdk.media.batch import protect_file
 
 
 @pytest.fixture
@@ -128,3 +129,11 @@ def test_a_full_disk_leaves_nothing_behind(roll, monkeypatch, capsys):
 def test_the_key_is_never_shown(roll, capsys):
     mirage("protect", roll, "-o", "out", "--key", "hunter2", "--report", "report.json")
     assert "hunter2" not in "".join(capsys.readouterr()) + Path("report.json").read_text()
+
+
+def test_protect_file_writes_once_and_spares_its_input(protector, tmp_path):
+    cv2.imwrite(str(source := tmp_path / "a.png"), PORTRAIT)
+    statuses = [protect_file(protector, source, tmp_path / to).status for to in ("b", "b", ".")]
+    assert statuses == ["altered", "exists", "failed"]
+    assert (cv2.imread(str(source)) == PORTRAIT).all()
+    assert_only_face_changed(PORTRAIT, cv2.imread(str(tmp_path / "b/a.png")))

@@ -32,6 +32,13 @@ def test_bench_accounts_for_every_interface(tmp_path):
     assert all((row["generator_ms"] > 0) == (row["found"] > 0) for row in rows)
 
 
+def test_bench_with_several_streams_and_a_close_up(tmp_path):
+    arguments = ["--size", "480p", "--streams", 3, "--close-up", "--interface", "stream"]
+    assert mirage("bench", *arguments, "--frames", 2, "--json", tmp_path / "bench.json") == 0
+    (row,) = json.loads((tmp_path / "bench.json").read_text())
+    assert (row["streams"], row["found"]) == (3, 1)
+
+
 def test_doctor(capsys):
     mirage("doctor", "--engine", "cpu")
     assert "passed" in capsys.readouterr().out
