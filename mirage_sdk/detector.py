@@ -18,10 +18,11 @@ _SMALLEST_FACE = 12  # the size of `min_face` in the scanner's input
 _LARGE_FRAME, _CLOSEST = 1600 * 900, 2.3
 _ROTATIONS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _TILE_OVERLAP = 96
-_CANDIDATE_LOGIT = -1.5
+_CANDIDATE_LOGIT = -1.2
 # A face's evidence is the locator's logit plus the scanner's, which counts double.
 _SCANNER_WEIGHT = 2
 MIN_EVIDENCE = 0.0
+SURE_SCORE = 0.95  # false alarms seldom reach it
 _TURNED_DOUBT = 3.5  # few faces lie sideways, and each turn is another chance of a false alarm
 _WHOLE_FRAME_PRIOR = np.array([-1.0])
 _SECOND_LOOK_SLACK = 1.0
@@ -45,10 +46,22 @@ def find_faces(
             rows = rows[distinct(outputs.candidate_boxes(rows), rows[:, 4], max_overlap=0.5)]
             priors = rows[:, 4] * _SCANNER_WEIGHT - _TURNED_DOUBT * bool(turns)
             faces += locate(backend, pyramid, rows[:, :4], priors, min_evidence)
-    if not faces:  # a tight crop leaves the scanner no outline of a head to see
+    # A tight crop leaves the scanner no outline of a head to see.
+    if not any(face.score >= SURE_SCORE for face in faces):
         whole = np.array([[width / 2, height / 2, min(width, height), 0]])
-        faces = locate(backend, pyramid, whole, _WHOLE_FRAME_PRIOR, min_evidence)
-    return distinct_faces(faces)
+        faces += locate(backend, pyramid, whole, _WHOLE_FRAME_PRIOR, min_evidence)
+    faces = distinct_faces(faces)
+    return [face for face in faces if face.score >= SURE_SCORE or not _is_feature(face, faces)]
+
+
+def _is_feature(doubtful: Face, faces: Sequence[Face]) -> bool:
+    """Whether it lies among the landmarks of a sure, larger face, as an eye does."""
+    return any(
+        face.score >= SURE_SCORE
+        and face.size > 2 * doubtful.size
+        and math.dist(face.landmarks.mean(axis=0), doubtful.centre) < 0.3 * face.size
+        for face in faces
+    )
 
 
 def candidate_of(face: Face) -> Array:

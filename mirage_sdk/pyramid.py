@@ -9,8 +9,8 @@ import numpy as np
 from mirage_sdk.arrays import Array
 from mirage_sdk.geometry import UNALIASED_SCALE, cut, halved, on_resized, scale_of
 
-_LEVEL_STEP = 4
-_LAST_LEVEL_SIDE = 32  # at this short side, a face that overfills the frame is still in range
+_LEVEL_STEP = 3
+_LAST_LEVEL_SIDE = 48  # at this short side, a face that overfills the frame is still in range
 
 
 class Pyramid:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import Backend
-from mirage_sdk.detector import MIN_EVIDENCE, candidate_of, locate
+from mirage_sdk.detector import MIN_EVIDENCE, SURE_SCORE, candidate_of, locate
 from mirage_sdk.faces import Face, overlaps
 from mirage_sdk.pictures import Picture
 from mirage_sdk.pyramid import Pyramid
@@ -15,7 +15,6 @@ from mirage_sdk.pyramid import Pyramid
 HOLD_FRAMES = 30
 _SAME_FACE_OVERLAP = 0.25
 _FOLLOW_PRIOR = np.array([1.0])  # a place that just held a face needs less proof than a new one
-_SURE_SCORE = 0.95  # below it, a false alarm could keep itself alive for ever
 _JITTER = 0.03  # of the face's size; any larger move is real and is followed at once
 _THUMBNAIL = (64, 36)
 _CUT_LEVELS, _CUT_SHARE = 16, 0.4
@@ -74,7 +73,8 @@ class Tracker:
             )
             if again and _nearest(again[0], [track]):
                 track.observe(again[0])
-                track.unseen = 0 if again[0].score >= _SURE_SCORE else track.unseen + 1
+                # A doubtful face ages, or a false alarm could keep itself alive for ever.
+                track.unseen = 0 if again[0].score >= SURE_SCORE else track.unseen + 1
             elif new_scene:
                 continue
             else:

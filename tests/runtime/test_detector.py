@@ -1,11 +1,12 @@
 import pickle
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
 
 from helpers import FACE, PORTRAIT, YUNET, assert_only_face_changed, moved, needs_shared, scene
-from mirage_sdk import ModelError, PackedPicture, Protector, YuNetDetector
+from mirage_sdk import ModelError, PackedPicture, Protector, YuNetDetector, detector
 from mirage_sdk.geometry import CROP_LANDMARKS, align, square_placement, transform
 
 
@@ -36,6 +37,14 @@ def test_a_40_px_face_in_24_megapixels_on_a_tile_border(protector):
 def test_a_face_that_overfills_the_frame(protector):
     frame = cv2.resize(PORTRAIT[78:168, 85:172], None, fx=10, fy=10)
     assert_found(protector.detect(frame), moved(FACE, -850, -780, 10))
+
+
+def test_a_false_alarm_neither_hides_a_close_up_nor_marks_its_eye(protector, monkeypatch):
+    locate, close_up = detector.locate, PORTRAIT[60:180, 68:188]
+    corner, eye = (replace(moved(FACE, *at, 0.2), score=0.7) for at in ((-15, -12), (14, 17)))
+    answers = iter([lambda *_: [corner, eye], locate])
+    monkeypatch.setattr(detector, "locate", lambda *arguments: next(answers)(*arguments))
+    assert_found(protector.detect(close_up), moved(FACE, -68, -60), corner)
 
 
 def test_a_face_cut_by_the_edge(protector):

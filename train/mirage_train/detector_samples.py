@@ -14,7 +14,7 @@ from mirage_train.scene_data import Scene, degraded_view, occlude
 
 VIEW_SIZE = 128
 _CELLS = VIEW_SIZE // outputs.SCANNER_STRIDE
-# Pyramid levels are 4x apart, so 10 to 64 px leaves an overlap at both ends.
+# Pyramid levels are 3x apart, so 10 to 64 px leaves an overlap at both ends.
 _SMALLEST, _LARGEST = 10, 64
 _MAX_ZOOM = 1.6  # any more, and faces too small to be labelled become visible
 _FALSE_ALARM_LOGIT = -3.5
