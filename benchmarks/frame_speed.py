@@ -30,7 +30,7 @@ from mirage_sdk.model_folder import SHIPPED
 from mirage_sdk.self_check import probe_inputs
 from mirage_train.weights import load_network
 
-ROUNDS, CALLS, GSTREAMER_FRAMES = 4, 15, 300
+ROUNDS, CALLS, GSTREAMER_FRAMES = 4, 15, 150
 
 
 def timed(call: Callable[[], object]) -> list[float]:
@@ -49,7 +49,9 @@ def in_gstreamer(frame: Array, build: Path) -> float:
     """Milliseconds that the element adds to each frame: a long run less a short one."""
 
     def seconds(frames: int, element: list[str]) -> float:
-        steps = f"multifilesrc location=frame loop=true num-buffers={frames} ! rawvideoparse"
+        steps = (
+            f"filesrc location=frames blocksize={len(nv12)} num-buffers={frames} ! rawvideoparse"
+        )
         layout = ["format=nv12", "width=1920", "height=1080", "!", *element, "!", "fakesink"]
         started = time.perf_counter()
         subprocess.run(
@@ -59,7 +61,9 @@ def in_gstreamer(frame: Array, build: Path) -> float:
 
     plugins = os.environ | {"GST_PLUGIN_PATH": str(build.absolute())}
     with tempfile.TemporaryDirectory() as folder:
-        to_nv12(frame).tofile(Path(folder, "frame"))
+        np.tile(nv12 := to_nv12(frame).ravel(), 10 + GSTREAMER_FRAMES).tofile(
+            Path(folder, "frames")
+        )
         seconds(1, ["identity"])  # the first run registers the plugin
         ours, plain = (
             seconds(10 + GSTREAMER_FRAMES, element) - seconds(10, element)

@@ -1,5 +1,6 @@
 """The built-in face detector: scan a pyramid for candidates, then look closely at each."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -18,7 +19,8 @@ _SMALLEST_FACE = 12  # the size of `min_face` in the scanner's input
 _LARGE_FRAME, _CLOSEST = 1600 * 900, 2.3
 _ROTATIONS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 _TILE_OVERLAP = 96
-_CANDIDATE_LOGIT = -1.2
+# The smallest faces are blurs, seen in one level only. Any other has a level that shows it well.
+_FIRST_LEVEL_LOGIT, _CANDIDATE_LOGIT = -1.2, -0.8
 # A face's evidence is the locator's logit plus the scanner's, which counts double.
 _SCANNER_WEIGHT = 2
 MIN_EVIDENCE = 0.0
@@ -37,11 +39,15 @@ def find_faces(
 ) -> list[Face]:
     """Faces that are within about 45 degrees of upright after one of the `quarter_turns`."""
     pyramid, (height, width) = Pyramid(grey), grey.shape
-    closer = min(max(math.sqrt(_LARGE_FRAME / grey.size), 1), _CLOSEST)
-    scale = min(_SMALLEST_FACE * closer / min_face, max(_SMALLEST_FACE / min_face, 1))
-    levels, faces = list(pyramid.levels(scale)), []
+    usual = _SMALLEST_FACE / min_face
+    closer = min(usual * min(math.sqrt(_LARGE_FRAME / grey.size), _CLOSEST), 1)
+    levels_from, faces = functools.cache(lambda scale: list(pyramid.levels(scale))), []
     for turns in quarter_turns:
-        if found := [rows for each in levels for rows in _scan(backend, each, grey.shape, turns)]:
+        first, *coarser = levels_from(usual if turns else max(usual, closer))
+        found = list(_scan(backend, first, grey.shape, turns, _FIRST_LEVEL_LOGIT))
+        for level in coarser:
+            found += _scan(backend, level, grey.shape, turns, _CANDIDATE_LOGIT)
+        if found:
             rows = np.concatenate(found)
             rows = rows[distinct(outputs.candidate_boxes(rows), rows[:, 4], max_overlap=0.5)]
             priors = rows[:, 4] * _SCANNER_WEIGHT - _TURNED_DOUBT * bool(turns)
@@ -100,7 +106,7 @@ def _look(
 
 
 def _scan(
-    backend: Backend, level: Array, frame_shape: tuple[int, ...], turns: int
+    backend: Backend, level: Array, frame_shape: tuple[int, ...], turns: int, min_logit: float
 ) -> Iterator[Array]:
     """Candidates in the frame's pixels, each with its logit, in a level turned anticlockwise."""
     turned = level if not turns else cv2.rotate(level, _ROTATIONS[turns])
@@ -110,9 +116,9 @@ def _scan(
             below, beside = (-side % outputs.SCANNER_MULTIPLE for side in tile.shape)
             tile = cv2.copyMakeBorder(tile, 0, below, 0, beside, cv2.BORDER_REPLICATE)
             maps = backend.run("scanner", tile[None, None])[0]
-            if maps[0].max() < _CANDIDATE_LOGIT:
+            if maps[0].max() < min_logit:
                 continue
-            found, logits = outputs.decode_peaks(maps, _CANDIDATE_LOGIT)
+            found, logits = outputs.decode_peaks(maps, min_logit)
             zoom = np.divide(frame_shape, level.shape)[::-1]
             centres = turned_back(found[:, :2] + (left, top), turns, turned.shape)
             sizes, rolls = found[:, 2] * zoom[0], found[:, 3] + turns * np.pi / 2

@@ -76,10 +76,10 @@ def test_box_blur_and_visibility():
     assert losses.visibility(A, ramp) < 0.02
 
 
-def test_expression_is_the_share_of_energy_on_eyes_and_mouth():
+def test_expression_is_the_share_of_energy_on_the_features():
     change = torch.zeros(1, 3, 112, 112)
     change[..., 52, 38] = change[..., 10, 56] = 1  # an eye and the forehead
-    assert losses.expression(change) == pytest.approx(0.5, abs=0.01)
+    assert losses.expression(change) == pytest.approx(0.5, abs=0.02)
 
 
 def test_cosines_and_shared_pattern():

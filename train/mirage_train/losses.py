@@ -94,12 +94,14 @@ def change_cosines(changes: Tensor) -> Tensor:
 
 
 def expression(change: Tensor) -> Tensor:
-    """The share of the change's energy that falls on the eyes and mouth, where people look."""
+    """The share of the change's energy that falls on eyes, nose and mouth, where people look."""
     eyes, mouth = CROP_LANDMARKS[:2].tolist(), CROP_LANDMARKS[3:].mean(axis=0).tolist()
+    nose = (CROP_LANDMARKS[2] - (0, 4)).tolist()
+    features = (eyes[0], 9, 5, 1), (eyes[1], 9, 5, 1), (mouth, 17, 7, 1), (nose, 13, 14, 0.7)
     axis = torch.arange(CROP_SIZE).to(change)
     weights = sum(
-        torch.exp(-(((axis - x) / width) ** 2 + ((axis[:, None] - y) / height) ** 2))
-        for (x, y), width, height in ((eyes[0], 9, 5), (eyes[1], 9, 5), (mouth, 17, 7))
+        weight * torch.exp(-(((axis - x) / width) ** 2 + ((axis[:, None] - y) / height) ** 2))
+        for (x, y), width, height, weight in features
     )
     energy = change.square().sum(1)
     return ((energy * weights).sum((1, 2)) / energy.sum((1, 2))).mean()
