@@ -17,7 +17,6 @@ class Pyramid:
     """Halves the frame as often as is asked for, and only once."""
 
     def __init__(self, grey: Array) -> None:
-        self.shape = grey.shape
         self._halvings = [grey]
 
     def _halved(self, times: int) -> tuple[Array, int]:
