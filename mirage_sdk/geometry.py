@@ -107,6 +107,12 @@ def halved(image: Array) -> Array:
     return cv2.resize(image[: 2 * height, : 2 * width], (width, height))
 
 
+def sampled(frame: Array, placement: Array, size: tuple[int, int]) -> Array:
+    """As `cut`, for a placement whose scale is known to be under UNALIASED_SCALE."""
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(frame, placement, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
 def cut(frame: Array, placement: Array, size: tuple[int, int] = (CROP_SIZE, CROP_SIZE)) -> Array:
     """Cut a crop of `size` (width, height), repeating the frame's edge where the crop leaves it."""
     rows, columns = footprint(placement, size, frame.shape)
@@ -115,6 +121,5 @@ def cut(frame: Array, placement: Array, size: tuple[int, int] = (CROP_SIZE, CROP
         area, placement = halved(area), on_resized(placement, np.full(2, 0.5))
     if supersampled := scale_of(placement) >= UNALIASED_SCALE:
         placement, size = finer(placement, 2), (2 * size[0], 2 * size[1])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    crop = cv2.warpAffine(area, placement, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    crop = sampled(area, placement, size)
     return halved(crop) if supersampled else crop

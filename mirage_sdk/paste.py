@@ -21,12 +21,12 @@ def add_change(plane: Array, change: Array, placement: Array, peak: int | None =
         change = cv2.GaussianBlur(change, (0, 0), min(0.3 / scale, 10))
     rows, columns = footprint(placement, change.shape[1::-1], plane.shape)
     area, placement = plane[rows, columns], relative_to(placement, rows, columns)
-    if scale >= _SMOOTH_FROM_SCALE and plane.dtype == np.uint8:
-        _add_enlarged(area, change, placement)
-        return
     if scale >= _SMOOTH_FROM_SCALE:
         change = cv2.resize(change, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
         placement = finer(placement, 2)
+        if plane.dtype == np.uint8:
+            _add_enlarged(area, change, placement)
+            return
     depth = cv2.CV_8U if plane.dtype == np.uint8 else cv2.CV_16U
     height = max(_STRIP_PIXELS // area.shape[1], 1)
     for top in range(0, len(area), height):
@@ -39,11 +39,10 @@ def add_change(plane: Array, change: Array, placement: Array, peak: int | None =
 def _add_enlarged(area: Array, change: Array, placement: Array) -> None:
     """Turn the change while it is small, then enlarge it in 8 bits, which is much faster."""
     size = area.shape[1::-1]
-    small = np.ceil(np.divide(size, scale_of(placement) / 2)).astype(int)
+    small = np.ceil(np.divide(size, scale_of(placement))).astype(int)
     placement = on_resized(placement, small / size)
-    raised = np.maximum(change, -_ZERO * 0.8)  # cubic interpolation overshoots
-    turned = cv2.warpAffine(raised, placement, small.tolist(), flags=cv2.INTER_CUBIC)
-    enlarged = cv2.resize(cv2.convertScaleAbs(turned, beta=_ZERO), size)
+    turned = cv2.warpAffine(change, placement, small.tolist())
+    enlarged = cv2.resize(cv2.convertScaleAbs(np.maximum(turned, -_ZERO), beta=_ZERO), size)
     if area[0].flags.c_contiguous and area.strides[0] >= area[0].nbytes:  # OpenCV can write to it
         cv2.addWeighted(area, 1, enlarged, 1, -_ZERO, dst=area)
     else:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from mirage_sdk.arrays import Array
-from mirage_sdk.geometry import UNALIASED_SCALE, cut, halved, on_resized, scale_of
+from mirage_sdk.geometry import UNALIASED_SCALE, halved, on_resized, sampled, scale_of
 
 _LEVEL_STEP = 3
 _LAST_LEVEL_SIDE = 48  # at this short side, a face that overfills the frame is still in range
@@ -37,7 +37,7 @@ class Pyramid:
         source, times = self._halved(max(math.floor(excess) + 1, 0))
         if times:
             placement = on_resized(placement, np.full(2, 0.5**times))
-        return cut(source, placement, (size, size))
+        return sampled(source, placement, (size, size))
 
 
 def shrink(image: Array, scale: float) -> Array:
