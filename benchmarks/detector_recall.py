@@ -19,7 +19,7 @@ from mirage_sdk.backends.choose import open_backend
 from mirage_sdk.cli.common import print_table
 from mirage_sdk.detector import find_faces
 from mirage_sdk.faces import overlaps
-from mirage_sdk.geometry import cut, square_placement
+from mirage_sdk.geometry import cut, square_placement, transform
 from mirage_train.photos import list_photos, read_photo
 
 LONG_SIDE = 640
@@ -28,6 +28,7 @@ HEIGHTS = 24, 32, 48, 96, 640
 POSED_PORTRAITS = 100
 # The frame's side in face sizes, and the roll in degrees.
 POSES = {"close-up": (1.0, 0), "overfilled": (0.8, 0), "rolled 30": (2, 30), "rolled 45": (2, 45)}
+LANDMARK_TOLERANCE = 0.05  # of the face's size, on average
 Detect = Callable[[Array], list[Face]]
 
 
@@ -46,6 +47,20 @@ class Scores(NamedTuple):
     def equalising_threshold(self) -> float:
         allowed = int(FALSE_ALARMS_A_PHOTO * self.photos)
         return float(np.append(self.false_alarms, np.zeros(self.photos))[allowed])
+
+
+class Posed(NamedTuple):
+    """A portrait framed anew, with the landmarks that YuNet gave it as it was."""
+
+    photo: Array
+    landmarks: Array
+    size: float
+
+    def error(self, detect: Detect) -> float:
+        """The landmarks' mean distance in face sizes; infinite if the face is missed."""
+        if (face := central_face(self.photo, detect)) is None:
+            return np.inf
+        return float(np.linalg.norm(face.landmarks - self.landmarks, axis=1).mean() / self.size)
 
 
 def scores_on(scenes: Path, detect: Detect) -> Scores:
@@ -74,13 +89,13 @@ def central_face(photo: Array, detect: Detect) -> Face | None:
     return next((f for f in detect(photo) if np.hypot(*(middle - f.centre)) < f.size / 2), None)
 
 
-def posed(paths: list[Path], teacher: Detect, span: float, degrees: float) -> Iterator[Array]:
+def posed(paths: list[Path], teacher: Detect, span: float, degrees: float) -> Iterator[Posed]:
     for index, photo in enumerate(map(read_photo, paths)):
         if face := central_face(photo, teacher):
             roll = np.radians(degrees) * (-1) ** index
-            yield cut(
-                photo, square_placement(*face.centre, face.size * span, roll, 480), (480, 480)
-            )
+            placement = square_placement(*face.centre, face.size * span, roll, 480)
+            landmarks = transform(face.landmarks, cv2.invertAffineTransform(placement))
+            yield Posed(cut(photo, placement, (480, 480)), landmarks, 480 / span)
 
 
 def main(scenes: Path, yunet_path: Path, *portraits: Path) -> None:
@@ -103,12 +118,15 @@ def main(scenes: Path, yunet_path: Path, *portraits: Path) -> None:
             for low, high in pairwise(HEIGHTS)
         ),
     ]
-    sets = {folder.name: list(map(read_photo, list_photos(folder))) for folder in portraits}
-    for name, pose in POSES.items() if portraits else ():
-        sets[name] = list(posed(list_photos(portraits[0])[:POSED_PORTRAITS], both[1], *pose))
-    for name, photos in sets.items():
+    for folder in portraits:
+        photos = list(map(read_photo, list_photos(folder)))
         found = (np.mean([bool(central_face(photo, each)) for photo in photos]) for each in both)
-        rows.append((name, *(f"{share:.1%} of {len(photos)}" for share in found)))
+        rows.append((folder.name, *(f"{share:.1%} of {len(photos)}" for share in found)))
+    for name, pose in POSES.items() if portraits else ():
+        views = list(posed(list_photos(portraits[0])[:POSED_PORTRAITS], both[1], *pose))
+        errors = np.array([[view.error(each) for view in views] for each in both])
+        for label, limit in ((name, np.inf), (f"{name}, well placed", LANDMARK_TOLERANCE)):
+            rows.append((label, *(f"{share:.0%}" for share in (errors < limit).mean(axis=1))))
     print_table(("", "built in", "YuNet"), rows)
 
 
