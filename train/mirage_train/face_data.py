@@ -24,9 +24,11 @@ _STORED_LANDMARKS = CROP_LANDMARKS + _MARGIN
 
 
 def fingerprint(paths: Iterable[Path]) -> str:
-    """A short name that changes when any of the files does."""
-    states = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    return hashlib.sha256(repr(states).encode()).hexdigest()[:12]
+    """A short name for the files' contents, so that a cache survives a move to another machine."""
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
 
 
 def cached(path: Path, compute: Callable[[], Array]) -> Array:
