@@ -16,7 +16,6 @@ from imageio_ffmpeg import get_ffmpeg_exe
 
 from mirage_sdk.cli.common import print_table
 
-FRAMES = 120
 ENCODER = ["-c:v", "libx264", "-crf", "18", "-preset", "veryfast"]
 FIRST_FRAME = (
     "from mirage_sdk import Protector, self_check; Protector().protect(self_check.read_portrait())"
@@ -36,7 +35,7 @@ def timed(*command: object) -> tuple[str, str]:
 
 def main(source: Path, photos: Path, large: Path, work: Path) -> None:
     clip, ffmpeg = work / "clip.mp4", [get_ffmpeg_exe(), "-i"]
-    timed(*ffmpeg, source, "-an", "-frames:v", FRAMES, "-s", "1920x1080", *ENCODER, clip)
+    timed(*ffmpeg, source, "-an", "-s", "1920x1080", *ENCODER, clip)
     cv2.imwrite(str(work / "12mp.jpg"), cv2.resize(cv2.imread(str(large)), (4000, 3000)))
     protect = ["mirage", "protect", "--keep-faceless"]
     same_encoder = json.dumps({"codec": "libx264", "quality": None, "output_params": ENCODER[2:]})
@@ -50,9 +49,9 @@ def main(source: Path, photos: Path, large: Path, work: Path) -> None:
         same_encoder,
     ]
     commands = {
-        f"{FRAMES} frames: mirage protect": [*protect, clip, "-o", work / "a.mp4"],
-        f"{FRAMES} frames: deface": [*deface, clip, "-o", work / "b.mp4"],
-        f"{FRAMES} frames: plain transcode": [*ffmpeg, clip, *ENCODER, work / "c.mp4"],
+        "clip: mirage protect": [*protect, clip, "-o", work / "a.mp4"],
+        "clip: deface": [*deface, clip, "-o", work / "b.mp4"],
+        "clip: plain transcode": [*ffmpeg, clip, *ENCODER, work / "c.mp4"],
         "folder of photos": [*protect, photos, "-o", work / "photos"],
         "one 12 MP photo, with start-up": [*protect, work / "12mp.jpg", "-o", work / "d.jpg"],
         "import and first frame": [sys.executable, "-c", FIRST_FRAME],
