@@ -108,6 +108,17 @@ def test_peaks_count_light_strokes_most():
     assert losses.peaks(stroke / 2.1) == 0
 
 
+def test_a_line_may_move_a_little_but_a_new_one_is_a_mark():
+    def with_line(row):
+        image = torch.full((1, 3, 112, 112), 0.6)
+        image[..., row : row + 4, :] = 0.4
+        return image
+
+    face = with_line(40)
+    assert losses.marks(face, with_line(42) - face) < 1e-6
+    assert losses.marks(face, with_line(80) - face) > 0.03
+
+
 def test_softening_spreads_a_pixel_and_keeps_its_sum():
     image = torch.zeros(1, 1, 3, 3)
     image[..., 1, 1] = 16

@@ -8,6 +8,7 @@ from pytorch_wavelets import DWTForward, DWTInverse
 
 from mirage_train.attention import AdaInCrossAttention, Cbam
 from mirage_train.generator import Generator
+from mirage_train.layers import Deepening, freeze_batch_norms
 from mirage_train.optimizer import orthogonalised
 from mirage_train.presets import PAPER, PRESETS, RELEASE
 from mirage_train.restorer import Restorer
@@ -16,6 +17,8 @@ from mirage_train.wavelets import Haar
 
 torch.manual_seed(0)
 IMAGES = torch.rand(2, 3, 112, 112)
+DARKER = -torch.ones(1, 1, 112, 112)
+TINT = torch.tensor([1.0, -2, 1]).view(1, 3, 1, 1).expand(1, 3, 56, 56)
 Z = torch.randn(2, 128).sign()
 
 
@@ -96,8 +99,25 @@ def test_an_ablated_part_plays_no_part(name, part):
 def test_a_darkened_highlight_turns_to_skin_and_not_to_grey():
     image = torch.tensor([0.85, 0.62, 0.5]).view(1, 3, 1, 1).repeat(1, 1, 112, 112)
     image[..., 52:60, 52:60] = 0.95
-    red, green, blue = as_shading(-torch.ones(1, 1, 112, 112), image, 0.03)[0, :, 56, 56]
+    red, green, blue = as_shading(DARKER, 0 * TINT, image, 0.03)[0, :, 56, 56]
     assert blue < green < red < 0
+
+
+def test_freezing_spares_only_a_block_that_has_not_been_trained():
+    new, trained = blocks = torch.nn.Sequential(Deepening(3), Deepening(3))
+    torch.nn.init.ones_(trained.out.weight)
+    freeze_batch_norms(blocks)
+    blocks(IMAGES)
+    torch.testing.assert_close(new.block[1].running_mean, new.block[0](IMAGES).mean((0, 2, 3)))
+    assert not trained.block[1].running_mean.any()
+
+
+def test_a_tint_stays_faint_and_spares_grey_pictures():
+    skin = torch.tensor([0.7, 0.5, 0.4]).view(1, 3, 1, 1).repeat(1, 1, 112, 112)
+    plain, tinted = (as_shading(DARKER, gain * TINT, skin, 0.03) for gain in (0, 1000))
+    assert 0.1 < (tinted - plain).norm() / plain.norm() < 0.26
+    on_grey = as_shading(DARKER, 1000 * TINT, torch.full_like(skin, 0.5), 0.03)
+    torch.testing.assert_close(on_grey[:, 0], on_grey[:, 1])
 
 
 def test_the_restorer_learns_a_stamp_and_the_generator_is_told_so():

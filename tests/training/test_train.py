@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -12,7 +13,8 @@ from helpers import FACE, PORTRAIT, ROOT, SHARED, mirage, needs_shared
 from mirage_sdk.geometry import CROP_LANDMARKS, align, cut
 from mirage_sdk.model_folder import SHIPPED
 from mirage_sdk.recognizer import Recognizer
-from mirage_train.checkpoint import Checkpoint, is_new_in_format_2
+from mirage_train.checkpoint import Checkpoint, first_format_with
+from mirage_train.face_data import fingerprint
 from mirage_train.surrogate import Surrogate
 from mirage_train.task import descend
 from mirage_train.weights import load_network
@@ -63,24 +65,26 @@ def test_fine_tuning_starts_from_the_shipped_weights(command, tmp_path):
     assert mirage(*command, "-o", tmp_path, "--preset", "detector") == 1
 
 
-def test_a_format_1_run_opens_whole_and_resumes(command, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_an_older_format_opens_whole_and_resumes(command, tmp_path, version):
     command += ["-o", tmp_path, "--init", "shipped", "--images"]
     assert mirage(*command, 4) == 0
     stored = torch.load(path := tmp_path / "checkpoint.pt")
-    added = [name for name in stored["state"] if is_new_in_format_2(name)]
+    added = [name for name in stored["state"] if first_format_with(name) > version]
     weights = sum(
         name.startswith("network") and name.endswith(("weight", "bias")) for name in added
     )
     stored["state"] = {name: each for name, each in stored["state"].items() if name not in added}
-    del stored["optimizers"][2]
+    del stored["optimizers"][version + 1 :]
     for _ in range(weights):
         del stored["optimizers"][0]["state"][
             stored["optimizers"][0]["param_groups"][0]["params"].pop()
         ]
-    torch.save(stored | {"format_version": 1}, path)
+    torch.save(stored | {"format_version": version}, path)
 
-    low_band, features = load_network(path, "generator")[0].low_band, torch.rand(1, 96, 7, 7)
-    assert torch.equal(low_band.deeper_7(features), features)
+    network, features = load_network(path, "generator")[0], torch.rand(1, 96, 7, 7)
+    assert version == 2 or torch.equal(network.low_band.deeper_7(features), features)
+    assert not network.tint(features[:, :32]).any()
     assert mirage(*command, 8, "--learning-rate", 0) == 0
     resumed = state(tmp_path)
     kept = {name: each for name, each in stored["state"].items() if name.startswith("network.")}
@@ -88,6 +92,13 @@ def test_a_format_1_run_opens_whole_and_resumes(command, tmp_path):
     for index, before in stored["optimizers"][0]["state"].items():
         after = resumed.optimizers[0]["state"][index]
         assert [each.shape for each in after.values()] == [each.shape for each in before.values()]
+
+
+def test_the_cache_follows_the_photos_contents(photos, tmp_path):
+    copies = sorted(shutil.copytree(photos, tmp_path / "a", copy_function=shutil.copy).iterdir())
+    assert fingerprint(copies) == fingerprint(sorted(photos.iterdir()))
+    copies[0].write_bytes(copies[1].read_bytes())
+    assert fingerprint(copies) != fingerprint(sorted(photos.iterdir()))
 
 
 def test_a_new_run_first_teaches_the_encoder(command, tmp_path):

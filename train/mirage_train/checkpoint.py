@@ -10,12 +10,14 @@ from torch import Tensor
 from mirage_sdk.errors import ModelError
 from mirage_sdk.files import atomic_output
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
-def is_new_in_format_2(weight: str) -> bool:
-    """Format 1 lacks these. They start afresh, which leaves every network's output as it was."""
-    return ".deeper_" in weight or weight.startswith("restorer.")
+def first_format_with(weight: str) -> int:
+    """A weight that an older file lacks starts afresh, which leaves every output as it was."""
+    if "tint." in weight:
+        return 3
+    return 2 if ".deeper_" in weight or weight.startswith("restorer.") else 1
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Checkpoint:
         try:
             stored = torch.load(path, map_location="cpu", weights_only=True)
             version = stored.pop("format_version")
-            if version in (1, FORMAT_VERSION):
+            if version in range(1, FORMAT_VERSION + 1):
                 return cls(**stored)
         except Exception as error:  # torch raises many kinds for a file that is not its own
             raise ModelError(

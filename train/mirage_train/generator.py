@@ -85,16 +85,16 @@ class LowBand(nn.Module):
         at_7 = self.deeper_7(self.to_7(at_14))
         return at_56, at_28, at_14, at_7, self.to_code(at_7)
 
-    def forward(self, band: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The change to the band, the face's code, and features for the mask."""
+    def forward(self, band: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The change to the band, the face's code, and features for the mask and the tint."""
         at_56, at_28, at_14, at_7, code = self.encode(band)
         if self._uses_z:
             # code * z averages to zero over faces and over keys: it is nobody's common stamp.
             steering = self.from_code(torch.cat([code, code * z], dim=1))
             at_7 = self.attention(at_7, z, code.detach()) + 2 * steering
         features = self.deeper_up_14(self.up_14(self.merge_14(self.deeper_bottom(at_7), at_14)))
-        features = self.merge_56(self.up_28(self.merge_28(features, at_28)), at_56)
-        return self.head(features, band), code, at_14
+        features = self.up_28(self.merge_28(features, at_28))
+        return self.head(self.merge_56(features, at_56), band), code, at_14, features
 
 
 class Refiner(nn.Module):
@@ -146,6 +146,19 @@ class Mask(nn.Module):
         return functional.interpolate(mask, scale_factor=8.0, mode="bilinear") * self.feather
 
 
+class Tint(nn.Module):
+    """A change of colour at half resolution, whose R, G and B sum to zero. It starts as none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.head = nn.Conv2d(32, 12, 3, padding=1, bias=False)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        rgb = functional.pixel_shuffle(self.head(features), 2).contiguous()
+        return functional.avg_pool2d(rgb - rgb.mean(1, keepdim=True), 3, 1, 1)
+
+
 class Generator(nn.Module):
     """Takes Nx3x112x112 RGB in 0..1 and Nx128 z, and gives the change to add to the image."""
 
@@ -157,6 +170,7 @@ class Generator(nn.Module):
         self.detail_bands = nn.ModuleList(Cbam() for _ in range(3))
         self.refiner = Refiner(in_colour=preset.change_rms is None)
         self.mask = Mask()
+        self.tint = Tint()
 
     def code(self, image: Tensor) -> Tensor:
         """Whose face this is, at a tenth of the cost of a whole training step."""
@@ -165,7 +179,7 @@ class Generator(nn.Module):
     def forward(self, image: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         """The float32 change at strength 1, and the face's code, which only training uses."""
         low, *details = self.haar.split(image)
-        low, code, features = self.low_band(low, z)
+        low, code, encoded, decoded = self.low_band(low, z)
         # The IDWT is linear, so changes are carried in place of images: FP16 then keeps them exact.
         details = [
             cbam(band) - band if self.preset.cbam else torch.zeros_like(band)
@@ -173,9 +187,11 @@ class Generator(nn.Module):
         ]
         refined = self.refiner(self.haar.join([low, *details]), image)
         # Adding this is the paper's blend: M * (image + refined) + (1 - M) * image.
-        change = (self.mask(features) * refined).float().contiguous()
+        mask = self.mask(encoded)
+        change = (mask * refined).float().contiguous()
         if self.preset.change_rms is not None:
-            change = as_shading(change, image.float(), self.preset.change_rms / 255)
+            tint = (self.tint(decoded) * functional.avg_pool2d(mask, 2)).float().contiguous()
+            change = as_shading(change, tint, image.float(), self.preset.change_rms / 255)
         return change, code
 
 

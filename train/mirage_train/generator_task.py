@@ -11,10 +11,11 @@ from mirage_sdk.arrays import Array
 from mirage_sdk.keys import IDENTITY_SIZE, pseudo_identity
 from mirage_sdk.recognizer import Recognizer
 from mirage_train import losses
-from mirage_train.checkpoint import is_new_in_format_2
+from mirage_train.checkpoint import first_format_with
 from mirage_train.discriminator import Discriminator, shifted
 from mirage_train.face_data import FaceData
 from mirage_train.generator import Generator
+from mirage_train.layers import freeze_batch_norms
 from mirage_train.objectives import (
     REPEATS,
     Batch,
@@ -68,7 +69,7 @@ class GeneratorTask(Task):
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         named = [*self.network.named_parameters(), *self.objective.named_parameters()]
         # Stored optimizer state goes by position, so newer weights come last.
-        learners = [weight for _, weight in sorted(named, key=lambda x: is_new_in_format_2(x[0]))]
+        learners = [weight for _, weight in sorted(named, key=lambda x: first_format_with(x[0]))]
         critics = [each.parameters() for each in (self.discriminator, self.restorer) if each]
         self.optimizers = [
             MuonAdamW(each, self.learning_rate, weight_decay=0.05) for each in (learners, *critics)
@@ -116,9 +117,7 @@ class GeneratorTask(Task):
 
     def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
         if self._preset.settled_after is not None and images_seen >= self._preset.settled_after:
-            for module in self.network.modules():
-                if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
-                    module.eval()
+            freeze_batch_norms(self.network)
         if images_seen < self.study_images and isinstance(self.objective, ReleaseObjective):
             descend((loss := self._study(self.objective, random), self.optimizers[0]))
             return {"code": loss}

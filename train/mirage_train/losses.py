@@ -97,7 +97,7 @@ def expression(change: Tensor) -> Tensor:
     """The share of the change's energy that falls on eyes, nose and mouth, where people look."""
     eyes, mouth = CROP_LANDMARKS[:2].tolist(), CROP_LANDMARKS[3:].mean(axis=0).tolist()
     nose = (CROP_LANDMARKS[2] - (0, 4)).tolist()
-    features = (eyes[0], 9, 5, 1), (eyes[1], 9, 5, 1), (mouth, 17, 7, 1), (nose, 13, 14, 0.7)
+    features = (eyes[0], 9, 5, 1), (eyes[1], 9, 5, 1), (mouth, 25, 11, 1.6), (nose, 13, 14, 0.8)
     axis = torch.arange(CROP_SIZE).to(change)
     weights = sum(
         weight * torch.exp(-(((axis - x) / width) ** 2 + ((axis[:, None] - y) / height) ** 2))
@@ -123,3 +123,18 @@ def visibility(image: Tensor, change: Tensor) -> Tensor:
     detail = box_blur((grey - box_blur(grey, 5)) ** 2, 5)[..., 1:, 1:]
     gradient = change.diff(dim=2)[..., 1:] ** 2 + change.diff(dim=3)[..., 1:, :] ** 2
     return (gradient / (detail + 1e-4)).mean()
+
+
+def marks(image: Tensor, change: Tensor) -> Tensor:
+    """The energy of dark lines and spots that have nothing as dark nearby in the original.
+
+    A brow or a fold may move a little, but a line on bare skin looks like dirt.
+    """
+
+    def depth(rgb: Tensor) -> Tensor:
+        half = functional.avg_pool2d(rgb.mean(1, keepdim=True), 2)
+        return box_blur(half, 7) - softened(half, 0.2)
+
+    allowed = functional.max_pool2d(depth(image).relu(), 3, 1, 1)
+    excess = (depth(image + change) - allowed).relu()
+    return excess.square().mean() / change.detach().square().mean()

@@ -16,7 +16,7 @@ from mirage_train.wavelets import Haar
 
 # Faces 2k and 2k + 1 of a batch share a key, and its first faces are repeated under other keys.
 REPEATS = 2
-_KEY_COSINE_LIMIT = 0.41
+_KEY_COSINE_LIMIT = 0.38
 _SHARED_PATTERN_LIMIT = 0.08
 
 
@@ -158,6 +158,7 @@ class ReleaseObjective(nn.Module):
             "shared": self.shared_limit(across_faces) * across_faces,
             "diversity": cosines[:count, :count].triu(1).square().sum() * 2 / (count * (count - 1)),
             "expression": losses.expression(batch.changes),
+            "marks": losses.marks(batch.original, batch.changes),
             "peaks": losses.peaks(batch.changes),
             "visibility": losses.visibility(batch.original, batch.changes),
         }

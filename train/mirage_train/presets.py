@@ -21,8 +21,8 @@ class Preset:
 
 PAPER = Preset(
     "paper",
-    # The paper's five terms. Their weights are our choice.
-    {"fac": 1.0, "attribute": 1.0, "reconstruction": 10.0, "perceptual": 1.0, "adversarial": 0.1},
+    # The weights are ours. FAC is flat at no change, so heavier distances would hold it there.
+    {"fac": 1.0, "attribute": 0.1, "reconstruction": 1.0, "perceptual": 0.1, "adversarial": 0.1},
 )
 
 RELEASE = Preset(
@@ -37,6 +37,7 @@ RELEASE = Preset(
         "shared": 1.0,
         "diversity": 0.3,
         "expression": 0.4,
+        "marks": 1.5,
         "peaks": 0.7,
         "visibility": 0.2,
         "guessed": 0.5,

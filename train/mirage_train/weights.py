@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mirage_sdk.errors import ModelError
 from mirage_sdk.model_folder import ModelFolder
-from mirage_train.checkpoint import Checkpoint, is_new_in_format_2
+from mirage_train.checkpoint import Checkpoint, first_format_with
 from mirage_train.detector import Detector
 from mirage_train.generator import Generator
 from mirage_train.presets import PRESETS
@@ -40,7 +40,7 @@ def read_weights(source: Path, part: Part) -> Checkpoint:
 def restore(module: nn.Module, state: dict[str, Tensor]) -> None:
     """Load every weight of `module`. A graph also holds constants, and no batch counts."""
     for name in module.load_state_dict(state, strict=False).missing_keys:
-        if not name.endswith("num_batches_tracked") and not is_new_in_format_2(name):
+        if not name.endswith("num_batches_tracked") and first_format_with(name) == 1:
             raise ModelError(f"The stored weights lack {name}: they are for another network.")
 
 
