@@ -1,6 +1,5 @@
 """Changes faces so that people still recognise them and face-recognition models do so less."""
 
-from mirage_sdk import _opencv_threads  # noqa: F401
 from mirage_sdk.backends.engines import build_engine
 from mirage_sdk.errors import BackendError, InputError, MirageError, ModelError
 from mirage_sdk.faces import Face, FaceDetector

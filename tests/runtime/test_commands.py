@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import cv2
 import pytest
@@ -39,15 +37,6 @@ def test_bench_with_several_streams_and_a_close_up(tmp_path):
     assert mirage("bench", *arguments, "--frames", 2, "--json", tmp_path / "bench.json") == 0
     (row,) = json.loads((tmp_path / "bench.json").read_text())
     assert (row["streams"], row["found"]) == (3, 1)
-
-
-@pytest.mark.parametrize(("chosen", "expected"), [(None, "0"), ("500", "500")])
-def test_opencv_loads_with_workers_that_sleep_unless_the_user_chose(monkeypatch, chosen, expected):
-    name = "OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER"
-    monkeypatch.setenv(name, chosen) if chosen else monkeypatch.delenv(name)
-    watch = f"lambda event, x: event == 'import' and x[0] == 'cv2' and print(os.getenv({name!r}))"
-    script = f"import os, sys; sys.addaudithook({watch}); import mirage_sdk"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split()[0] == expected
 
 
 def test_doctor(capsys):
