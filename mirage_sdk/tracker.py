@@ -13,6 +13,7 @@ from mirage_sdk.pictures import Picture
 from mirage_sdk.pyramid import Pyramid
 
 HOLD_FRAMES = 30
+GUESSES_FOR_EACH_DOUBTFUL_FIND = 5  # a hand that once looked like a face is soon let go
 _SAME_FACE_OVERLAP = 0.25
 _FOLLOW_PRIOR = np.array([1.0])  # a place that just held a face needs less proof than a new one
 _JITTER = 0.03  # of the face's size; any larger move is real and is followed at once
@@ -25,6 +26,12 @@ class _Track:
     face: Face
     velocity: Array = field(default_factory=lambda: np.zeros(2))
     unseen: int = 0
+    guesses_left: int = 0  # frames in which it may be kept with nothing to be seen there
+
+    def confirm(self) -> None:
+        """The face was found afresh, or was seen beyond doubt."""
+        earned = HOLD_FRAMES if self.face.score >= SURE_SCORE else GUESSES_FOR_EACH_DOUBTFUL_FIND
+        self.unseen, self.guesses_left = 0, min(self.guesses_left + earned, HOLD_FRAMES)
 
     def coast(self) -> Face:
         """Where the face should be in the next frame. A score of 0 says that it is a guess."""
@@ -59,12 +66,12 @@ class Tracker:
         lost, tracks = list(self._tracks), []
         for face in found:
             if (track := _nearest(face, lost)) is None:
-                tracks.append(_Track(face))
+                track = _Track(face)
             else:
                 lost.remove(track)
                 track.observe(face)
-                track.unseen = 0
-                tracks.append(track)
+            track.confirm()
+            tracks.append(track)
         pyramid = functools.cache(lambda: Pyramid(picture.grey()))  # needed only if a face was lost
         for track in lost:
             expected = track.coast()
@@ -73,13 +80,14 @@ class Tracker:
             )
             if again and _nearest(again[0], [track]):
                 track.observe(again[0])
-                # A doubtful face ages, or a false alarm could keep itself alive for ever.
-                track.unseen = 0 if again[0].score >= SURE_SCORE else track.unseen + 1
-            elif new_scene:
+                track.unseen += 1  # or a doubtful false alarm could keep itself alive for ever
+                if again[0].score >= SURE_SCORE:
+                    track.confirm()
+            elif new_scene or not track.guesses_left:
                 continue
             else:
                 track.face, track.velocity = expected, track.velocity * 0.8
-                track.unseen += 1
+                track.unseen, track.guesses_left = track.unseen + 1, track.guesses_left - 1
             x, y = track.face.landmarks.mean(axis=0)
             inside = 0 <= x < picture.shape[1] and 0 <= y < picture.shape[0]
             # On top of another track, it would change one face twice.

@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 
 from helpers import FACE, FACE_AREA, PORTRAIT, moved, rms, scene
-from mirage_sdk.tracker import HOLD_FRAMES
+from mirage_sdk import Face
+from mirage_sdk.tracker import GUESSES_FOR_EACH_DOUBTFUL_FIND, HOLD_FRAMES
 
 
 def test_a_new_face_is_changed_in_its_first_frame(protector):
@@ -25,6 +27,15 @@ def test_an_occluded_face_is_held_for_a_while(protector):
     frame[50:190, 70:190] = 90
     scores = [[face.score for face in stream.process(frame).faces] for _ in range(HOLD_FRAMES + 2)]
     assert scores == [[0]] * HOLD_FRAMES + [[], []]
+
+
+@pytest.mark.parametrize("finds", [1, 3, 20])
+def test_a_doubtful_face_is_held_longer_the_more_often_it_was_found(protector, finds):
+    stream, frame = protector.stream(), scene((256, 256))
+    for _ in range(finds):
+        stream.protect(frame, faces=[Face(FACE.box, FACE.landmarks, 0.6)])
+    held = sum(len(stream.process(frame, faces=[]).faces) for _ in range(HOLD_FRAMES + 2))
+    assert held == min(finds * GUESSES_FOR_EACH_DOUBTFUL_FIND, HOLD_FRAMES)
 
 
 def test_a_scene_cut_leaves_no_ghost(protector):
