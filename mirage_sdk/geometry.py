@@ -1,10 +1,12 @@
 """Alignment geometry, shared by the runtime and by training.
 
 Points are (x, y), with integers at pixel centres. A *placement* is a 2x3 similarity matrix that
-maps the pixels of a crop to the pixels of the frame it is cut from.
+maps the pixels of a crop to the pixels of the frame it is cut from. Its six numbers are
+worked on as Python floats, because NumPy takes longer to start than to finish.
 """
 
 import math
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
@@ -67,16 +69,14 @@ def roll_of(landmarks: Array) -> float:
 
 def finer(placement: Array, factor: float) -> Array:
     """The placement of the same area in a crop with `factor` times as many pixels a side."""
-    result = placement / factor
-    result[:, 2] = placement[:, 2] + placement[:, :2].sum(axis=1) * (1 / factor - 1) / 2
-    return result
+    step, rows = 1 / factor, placement.tolist()
+    return np.array([[a * step, b * step, c + (a + b) * (step - 1) / 2] for a, b, c in rows])
 
 
-def on_resized(placement: Array, zoom: Array) -> Array:
+def on_resized(placement: Array, zoom: Iterable[float]) -> Array:
     """The same placement in the frame resized by `zoom` (x, y)."""
-    result: Array = placement * zoom[:, None]
-    result[:, 2] += (zoom - 1) / 2
-    return result
+    rows = zip(placement.tolist(), zoom, strict=True)
+    return np.array([[a * by, b * by, (c + 0.5) * by - 0.5] for (a, b, c), by in rows])
 
 
 def footprint(
@@ -96,9 +96,8 @@ def footprint(
 
 def relative_to(placement: Array, rows: slice, columns: slice) -> Array:
     """The same placement in the coordinates of `frame[rows, columns]`."""
-    result = placement.copy()
-    result[:, 2] -= (columns.start, rows.start)
-    return result
+    (a, b, x), (c, d, y) = placement.tolist()
+    return np.array([[a, b, x - columns.start], [c, d, y - rows.start]])
 
 
 def halved(image: Array) -> Array:
@@ -118,7 +117,7 @@ def cut(frame: Array, placement: Array, size: tuple[int, int] = (CROP_SIZE, CROP
     rows, columns = footprint(placement, size, frame.shape)
     area, placement = frame[rows, columns], relative_to(placement, rows, columns)
     while scale_of(placement) >= 2 * UNALIASED_SCALE and min(area.shape[:2]) > 1:
-        area, placement = halved(area), on_resized(placement, np.full(2, 0.5))
+        area, placement = halved(area), on_resized(placement, (0.5, 0.5))
     if supersampled := scale_of(placement) >= UNALIASED_SCALE:
         placement, size = finer(placement, 2), (2 * size[0], 2 * size[1])
     crop = sampled(area, placement, size)

@@ -1,5 +1,6 @@
 """Views of pixels in their own layout and depth, which faces are read from and changed in."""
 
+import functools
 from abc import ABC, abstractmethod
 from typing import Literal
 
@@ -52,10 +53,8 @@ class PackedPicture(Picture):
     def __init__(self, pixels: Array, rgb: bool = False) -> None:
         self.plane = pixels
         self._rgb = rgb
-        self._step = np.iinfo(pixels.dtype).max / 255
         channels = pixels.shape[2] if pixels.ndim == 3 else 1
-        from_bgr = np.eye(4, 3)[[2, 1, 0, 3] if rgb else slice(None)][:channels]
-        self._from_bgr = (np.full((1, 3), 1 / 3) if channels == 1 else from_bgr) * self._step
+        self._step, self._from_bgr = _packed_layout(pixels.dtype, channels, rgb)
 
     def _eight_bit(self, part: Array) -> Array:
         return part if self._step == 1 else cv2.convertScaleAbs(part, alpha=1 / self._step)
@@ -107,15 +106,7 @@ class YuvPicture(Picture):
                 f"got {[(plane.shape, str(plane.dtype)) for plane in (luma, *chroma)]}."
             )
         self.plane, self._chroma, self._peak = luma, chroma, 2**bits - 1
-        step = 2 ** (bits - 8)
-        red, blue = _RED_AND_BLUE_SHARES[matrix]
-        y = np.array([blue, 1 - red - blue, red])
-        u, v = ((1, 0, 0) - y) / (2 - 2 * blue), ((0, 0, 1) - y) / (2 - 2 * red)
-        spans = np.array([255] * 3 if full_range else [219, 224, 224]) * step / 255
-        black = np.array([0 if full_range else 16, 128, 128]) * step
-        self._from_bgr = np.stack([y, u, v]) * spans[:, None]
-        inverse = np.linalg.inv(self._from_bgr)
-        self._to_bgr_matrix = np.column_stack([inverse, -inverse @ black])
+        self._from_bgr, self._to_bgr_matrix = _yuv_matrices(bits, full_range, matrix)
         # Odd sizes round the chroma's size up.
         self._chroma_zoom = 1 / np.ceil(np.divide(luma.shape, chroma[0].shape[:2]))[::-1]
 
@@ -140,3 +131,25 @@ class YuvPicture(Picture):
         changes = (u, v) if len(self._chroma) == 2 else (cv2.merge([u, v]),)
         for plane, chroma_change in zip(self._chroma, changes, strict=True):
             add_change(plane, chroma_change, on_resized(placement, self._chroma_zoom), self._peak)
+
+
+@functools.cache
+def _packed_layout(dtype: np.dtype[np.uint8], channels: int, rgb: bool) -> tuple[float, Array]:
+    """The size of an 8-bit level, and the matrix that takes a BGR change to the channels."""
+    step = np.iinfo(dtype).max / 255
+    from_bgr = np.eye(4, 3)[[2, 1, 0, 3] if rgb else slice(None)][:channels]
+    return step, (np.full((1, 3), 1 / 3) if channels == 1 else from_bgr) * step
+
+
+@functools.cache
+def _yuv_matrices(bits: int, full_range: bool, matrix: ColorMatrix) -> tuple[Array, Array]:
+    """From a BGR change to a YUV change, and from YUV pixels to BGR pixels."""
+    step = 2 ** (bits - 8)
+    red, blue = _RED_AND_BLUE_SHARES[matrix]
+    y = np.array([blue, 1 - red - blue, red])
+    u, v = ((1, 0, 0) - y) / (2 - 2 * blue), ((0, 0, 1) - y) / (2 - 2 * red)
+    spans = np.array([255] * 3 if full_range else [219, 224, 224]) * step / 255
+    black = np.array([0 if full_range else 16, 128, 128]) * step
+    from_bgr = np.stack([y, u, v]) * spans[:, None]
+    inverse = np.linalg.inv(from_bgr)
+    return from_bgr, np.column_stack([inverse, -inverse @ black])

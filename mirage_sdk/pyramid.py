@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import cv2
-import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.geometry import UNALIASED_SCALE, halved, on_resized, sampled, scale_of
@@ -36,7 +35,7 @@ class Pyramid:
         excess = math.log2(scale_of(placement) / UNALIASED_SCALE)
         source, times = self._halved(max(math.floor(excess) + 1, 0))
         if times:
-            placement = on_resized(placement, np.full(2, 0.5**times))
+            placement = on_resized(placement, (0.5**times, 0.5**times))
         return sampled(source, placement, (size, size))
 
 

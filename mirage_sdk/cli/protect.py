@@ -9,6 +9,8 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import cv2
+
 from mirage_sdk.cli import common
 from mirage_sdk.cli.common import counted
 from mirage_sdk.errors import InputError, MirageError
@@ -85,6 +87,7 @@ def _protect_files(options: argparse.Namespace, outcomes: list[Outcome]) -> None
     workers = max(min(len(jobs), os.cpu_count() or 1, _MAX_WORKERS), 1)
     # A video's codecs keep the other cores busy, and a lone photo has them to itself.
     threads = 0 if len(jobs) == 1 and jobs[0].source.suffix.lower() in FORMATS else 1
+    cv2.setNumThreads(threads or -1)  # its idle workers spin, which takes time from the codecs
     with (
         common.make_protector(options, key=options.key, threads=threads) as protector,
         tqdm(total=len(jobs), unit="file", disable=None, leave=False) as files,
