@@ -10,7 +10,7 @@ from mirage_sdk.errors import ModelError
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SHIPPED = Path(__file__).parent / "weights"
-Precision = Literal["fp32", "fp16"]
+Precision = Literal["fp32", "fp16", "int8"]
 
 
 class ModelFolder:
@@ -35,6 +35,12 @@ class ModelFolder:
     def graph_name(network: str, precision: Precision) -> str:
         """The file name of a network's ONNX graph."""
         return f"{network}.{precision}.onnx"
+
+    def graph(self, network: str, precision: Precision) -> bytes:
+        """A network's ONNX graph. One that has no INT8 form is given in FP32."""
+        if precision == "int8" and self.graph_name(network, precision) not in self.hashes:
+            precision = "fp32"
+        return self.read(self.graph_name(network, precision))
 
     def read(self, name: str) -> bytes:
         """The contents of one of the folder's files."""

@@ -25,6 +25,7 @@ _CANDIDATE = np.array([129.0, 120.0, 114.0, 0.05])
 TOLERANCES: dict[Precision, dict[Network, float]] = {
     "fp32": {"scanner": 1 / 255, "locator": 1 / 255, "generator": 1.0},
     "fp16": {"scanner": 0.1, "locator": 0.1, "generator": 2.0},
+    "int8": {"scanner": 0.5, "locator": 1 / 255, "generator": 1.0},
 }
 
 

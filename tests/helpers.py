@@ -43,6 +43,19 @@ def assert_only_face_changed(before, after, noise=2.0):
     assert abs(before[215:].mean() - after[215:].mean()) < 2.5  # FFmpeg rounds down
 
 
+def assert_found(faces, *expected):
+    assert len(faces) == len(expected)
+    for face in expected:
+        error = min(np.abs(each.landmarks - face.landmarks).mean() for each in faces)
+        assert error < 0.05 * face.size
+
+
+def assert_protected_alike(result, frame, protector):
+    """Backends place landmarks a fraction of a pixel apart, so pixels are compared given those."""
+    assert_found(result.faces, *protector.detect(frame))
+    assert rms(result.frame, protector.protect(frame, faces=result.faces)) < 0.3
+
+
 def moved(face, right=0, down=0, scale=1):
     box = np.array(face.box) * scale + (right, down, right, down)
     return Face(tuple(box), face.landmarks * scale + (right, down))

@@ -25,8 +25,8 @@ class Deployed(nn.Module):
         super().__init__()
         self._dtype = torch.float16 if precision == "fp16" else torch.float32
         self.network = copy.deepcopy(network).eval()
-        if precision == "fp16":
-            _fold_batch_norms(self.network)  # their variances can exceed FP16's range
+        if precision != "fp32":
+            _fold_batch_norms(self.network)  # their variances can exceed a narrow type's range
         self.network.to(self._dtype).requires_grad_(False)
         self.eval()
 

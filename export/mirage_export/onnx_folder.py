@@ -7,6 +7,7 @@ from typing import Any, get_args
 import torch
 
 from mirage_export.graphs import OPSET, Deployed, to_onnx
+from mirage_export.int8 import quantised
 from mirage_sdk import self_check
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import Network
@@ -32,7 +33,7 @@ def load_networks(
 
 def export(
     output: Path, generator: Path = SHIPPED, detector: Path = SHIPPED
-) -> dict[Precision, dict[Network, float]]:
+) -> dict[tuple[Network, Precision], float]:
     """Write the new folder `output`, and return each graph's largest difference from PyTorch.
 
     `generator` and `detector` are each a checkpoint, a run's folder or a model folder.
@@ -43,6 +44,17 @@ def export(
         output: Array = Deployed(networks[network])(*map(torch.from_numpy, inputs)).numpy()
         return output
 
+    forms: list[tuple[Network, Precision]] = [
+        (name, precision)
+        for precision in get_args(Precision)
+        for name in networks
+        if precision != "int8" or name == "scanner"
+    ]
+
+    def graph(name: Network, precision: Precision) -> bytes:
+        traced = to_onnx(name, Deployed(networks[name], precision), self_check.probe_inputs(name))
+        return quantised(traced) if precision == "int8" else traced
+
     details = {
         "opset": OPSET,
         "provenance": {
@@ -51,15 +63,10 @@ def export(
         },
     }
     with atomic_folder(output) as partial:
-        graphs = {
-            ModelFolder.graph_name(name, precision): to_onnx(
-                name, Deployed(network, precision), self_check.probe_inputs(name)
-            )
-            for name, network in networks.items()
-            for precision in get_args(Precision)
-        }
+        graphs = {ModelFolder.graph_name(*form): graph(*form) for form in forms}
         folder = ModelFolder.write(partial, graphs, details)
-        return {
+        differences = {
             each: self_check.compare(OnnxRuntimeBackend(folder, "cpu", each), in_pytorch, each)
             for each in get_args(Precision)
         }
+    return {(name, precision): differences[precision][name] for name, precision in forms}

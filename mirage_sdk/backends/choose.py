@@ -25,7 +25,7 @@ def open_backend(engine: Engine, threads: int = 0) -> Backend:
         )
     folder = ModelFolder(SHIPPED if engine is None or engine in BACKEND_NAMES else Path(engine))
     if engine == "cpu":
-        return OnnxRuntimeBackend(folder, threads=threads)
+        return OnnxRuntimeBackend(folder, "cpu", "int8", threads)
     if engine == "cuda":
         return _cuda(folder)
     if engine == "tensorrt":
@@ -34,7 +34,7 @@ def open_backend(engine: Engine, threads: int = 0) -> Backend:
         return engines.open_engines(engines.build_engine())
     if "tensorrt" in folder.manifest:
         return engines.open_engines(folder.path)
-    return _best_gpu_backend(folder) or OnnxRuntimeBackend(folder, threads=threads)
+    return _best_gpu_backend(folder) or OnnxRuntimeBackend(folder, "cpu", "int8", threads)
 
 
 def _cuda(folder: ModelFolder) -> Backend:

@@ -44,7 +44,7 @@ class OnnxRuntimeBackend(Backend):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._sessions = {}
         for network in INPUT_NAMES:
-            graph = folder.read(ModelFolder.graph_name(network, precision))
+            graph = folder.graph(network, precision)
             provider = _CUDA if device == "cuda" else "CPUExecutionProvider"
             try:
                 session = onnxruntime.InferenceSession(graph, options, providers=[provider])

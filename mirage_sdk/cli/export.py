@@ -25,11 +25,7 @@ def run(options: argparse.Namespace) -> int:
     from mirage_export.onnx_folder import export
 
     differences = export(options.output, options.generator, options.detector)
-    rows = [
-        (network, precision, f"{difference:.2g}")
-        for precision, by_network in differences.items()
-        for network, difference in by_network.items()
-    ]
+    rows = [(*form, f"{difference:.2g}") for form, difference in differences.items()]
     common.print_table(("network", "precision", "largest difference from PyTorch"), rows)
     print(common.printable(f"Wrote {options.output}"))
     return 0

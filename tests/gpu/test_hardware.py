@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from helpers import rms, scene
+from helpers import assert_protected_alike, scene
 from mirage_sdk import BackendError, Protector
 from mirage_sdk.backends.contract import INPUT_NAMES
 from mirage_sdk.backends.cuda import Buffer, Gpu
@@ -61,9 +61,7 @@ def test_a_gpu_backend_matches_the_cpu(gpu, protector, backend):
     )
     with Protector(backend, key="test") as engine, ThreadPoolExecutor(3) as pool:
         for frame, result in zip(frames, pool.map(engine.process, frames), strict=True):
-            expected = protector.process(frame)
-            assert len(result.faces) == len(expected.faces)
-            assert rms(result.frame, expected.frame) < 0.3
+            assert_protected_alike(result, frame, protector)
 
 
 @pytest.mark.parametrize("name", INPUT_NAMES)

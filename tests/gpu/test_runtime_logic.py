@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from helpers import PORTRAIT, mirage, rms, scene
+from helpers import PORTRAIT, assert_protected_alike, mirage, scene
 from mirage_sdk import BackendError, ModelError, Protector, build_engine
 from mirage_sdk.backends.engines import cache_root
 
@@ -17,8 +17,8 @@ from mirage_sdk.backends.engines import cache_root
 def test_results_match_the_cpu_from_any_thread(fake, protector):
     frames = [scene((300 + 48 * (index % 3), 280), (index, 0, 256)) for index in range(9)]
     with Protector("tensorrt", key="test") as engine, ThreadPoolExecutor(3) as pool:
-        results = list(pool.map(engine.protect, frames))
-    assert max(rms(a, protector.protect(b)) for a, b in zip(results, frames, strict=True)) < 0.3
+        for frame, result in zip(frames, pool.map(engine.process, frames), strict=True):
+            assert_protected_alike(result, frame, protector)
     assert fake.driver.launches > 0
     assert fake.driver.holds_nothing()
 

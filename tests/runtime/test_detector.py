@@ -5,16 +5,19 @@ import cv2
 import numpy as np
 import pytest
 
-from helpers import FACE, PORTRAIT, YUNET, assert_only_face_changed, moved, needs_shared, scene
+from helpers import (
+    FACE,
+    PORTRAIT,
+    YUNET,
+    assert_found,
+    assert_only_face_changed,
+    moved,
+    needs_shared,
+    scene,
+)
 from mirage_sdk import ModelError, PackedPicture, Protector, YuNetDetector, detector
 from mirage_sdk.geometry import CROP_LANDMARKS, align, square_placement, transform
-
-
-def assert_found(faces, *expected):
-    assert len(faces) == len(expected)
-    for face in expected:
-        error = min(np.abs(each.landmarks - face.landmarks).mean() for each in faces)
-        assert error < 0.05 * face.size
+from mirage_sdk.model_folder import SHIPPED, ModelFolder
 
 
 def test_alignment_recovers_a_known_placement():
@@ -84,3 +87,14 @@ def test_a_file_that_is_not_yunet(tmp_path):
     (tmp_path / "x.onnx").write_text("text")
     with pytest.raises(ModelError, match="not YuNet"):
         YuNetDetector(tmp_path / "x.onnx")
+
+
+def test_a_folder_without_the_int8_scanner_finds_the_same_faces(protector, tmp_path):
+    shipped = ModelFolder(SHIPPED)
+    graphs = {name: shipped.read(name) for name in shipped.hashes if "int8" not in name}
+    assert len(graphs) == len(shipped.hashes) - 1
+    ModelFolder.write(tmp_path, graphs, shipped.manifest)
+    frame = scene((1920, 1080), (50, 50, 80), (300, 100, 256), (900, 200, 800))
+    faces = protector.detect(frame)
+    assert len(faces) == 3
+    assert_found(Protector(tmp_path).detect(frame), *faces)

@@ -203,7 +203,7 @@ def test_nan_from_any_network_raises_and_leaves_the_frame(monkeypatch, broken):
 def test_a_wrong_model_names_the_cause(tmp_path):
     folder = shutil.copytree(SHIPPED, tmp_path / "model")
     assert rms(Protector(folder).protect(PORTRAIT)[FACE_AREA], PORTRAIT[FACE_AREA]) > 5
-    graph = folder / "scanner.fp32.onnx"
+    graph = folder / "generator.fp32.onnx"
     graph.write_bytes(graph.read_bytes()[:-1] + b"!")
     for engine, cause in (
         (folder, "damaged"),

@@ -24,7 +24,7 @@ def test_export_gives_a_folder_that_protects_as_the_shipped_one(protector, tmp_p
         < 0.1
     )
     manifest = json.loads((tmp_path / "model/manifest.json").read_text())
-    assert (manifest["format_version"], len(manifest["sha256"])) == (1, 6)
+    assert (manifest["format_version"], len(manifest["sha256"])) == (1, 7)
     assert manifest["provenance"]["generator"]["preset"] == "release"
     for path in (tmp_path / "model").glob("*.onnx"):
         model = onnx.load(path)
@@ -43,6 +43,7 @@ def test_export_fails_if_a_graph_differs_from_pytorch(tmp_path, monkeypatch, cap
         return model.SerializeToString()
 
     monkeypatch.setattr(onnx_folder, "to_onnx", slightly_wrong)
+    monkeypatch.setattr(onnx_folder, "quantised", lambda graph: graph)
     assert mirage("export", "-o", tmp_path / "model") == 1
     assert "fp32 generator" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []

@@ -30,7 +30,7 @@ def read_weights(source: Path, part: Part) -> Checkpoint:
     state: dict[str, Tensor] = {}
     for graph in ("generator",) if part == "generator" else ("scanner", "locator"):
         prefix = "network." if part == "generator" else f"network.{graph}."
-        model = onnx.load_from_string(folder.read(folder.graph_name(graph, "fp32")))
+        model = onnx.load_from_string(folder.graph(graph, "fp32"))
         for each in model.graph.initializer:
             name = each.name.replace("network.", prefix, 1)
             state[name] = torch.tensor(onnx.numpy_helper.to_array(each))
