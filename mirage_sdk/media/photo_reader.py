@@ -56,8 +56,11 @@ def read_photo(path: Path) -> Photo:
         # An MPO's further pictures are previews, depth maps or gain maps of the same face.
         count = 1 if photo.format == "JPEG" else getattr(image, "n_frames", 1)
         check_pixel_count(image.width * image.height * count)
-        kept = ("icc_profile", "nclx_profile", "dpi", "loop")
+        kept = ("icc_profile", "nclx_profile", "loop")
         photo.settings = {key: image.info[key] for key in kept if image.info.get(key) is not None}
+        dpi = tuple(map(float, image.info.get("dpi", (0, 0))))
+        if all(each > 1 for each in dpi):  # Pillow gives 1 for a TIFF that has none
+            photo.settings["dpi"] = dpi
         photo.cmyk, pixels = image.mode == "CMYK", 0
         animated = count > 1 and photo.format not in ("TIFF", "HEIF")
         first = image.tell()  # a HEIC opens at its primary picture, which must stay first

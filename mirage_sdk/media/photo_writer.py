@@ -75,9 +75,13 @@ def _write_deep(photo: Photo, path: Path, file_format: str) -> None:
 
         with tifffile.TiffWriter(path) as tiff:
             for page in photo.pages:
-                kind = "rgb" if page.ndim == 3 else "minisblack"
                 tiff.write(
-                    page, photometric=kind, iccprofile=profile, metadata=None, compression="zlib"
+                    page,
+                    photometric="rgb" if page.ndim == 3 else "minisblack",
+                    iccprofile=profile,
+                    resolution=photo.settings.get("dpi"),
+                    metadata=None,
+                    compression="zlib",
                 )
     else:
         path.write_bytes(_encode_with_opencv(photo.pages[0], file_format, profile))

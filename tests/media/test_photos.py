@@ -183,6 +183,14 @@ def test_no_tag_thumbnail_or_trailer_survives(tmp_path, suffix):
         assert not after.info.get("thumbnails")
 
 
+@pytest.mark.parametrize("level", [np.uint8(1), np.uint16(257)])
+def test_a_scan_keeps_its_print_size(tmp_path, level):
+    tifffile.imwrite(tmp_path / "in.tif", PORTRAIT[..., ::-1] * level, resolution=(600, 600))
+    assert mirage("protect", tmp_path / "in.tif", "-o", tmp_path / "out.tif") == 0
+    with Image.open(tmp_path / "out.tif") as result:
+        assert result.info["dpi"] == (600, 600)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_a_tiffs_thumbnail_and_spare_channel_are_dropped(tmp_path, dtype):
     pixels = np.dstack([IMAGE, IMAGE.convert("L")]).astype(dtype) * (np.iinfo(dtype).max // 255)
