@@ -79,7 +79,7 @@ def test_box_blur_and_visibility():
 def test_expression_is_the_share_of_energy_on_the_features():
     change = torch.zeros(1, 3, 112, 112)
     change[..., 52, 38] = change[..., 10, 56] = 1  # an eye and the forehead
-    assert losses.expression(change) == pytest.approx(0.5, abs=0.02)
+    assert losses.expression(change) == pytest.approx(0.5, abs=0.03)  # the nose reaches a little
 
 
 def test_cosines_and_shared_pattern():
@@ -116,7 +116,15 @@ def test_a_line_may_move_a_little_but_a_new_one_is_a_mark():
 
     face = with_line(40)
     assert losses.marks(face, with_line(42) - face) < 1e-6
-    assert losses.marks(face, with_line(80) - face) > 0.03
+    on_forehead, on_lip = (losses.marks(face, with_line(y) - face).item() for y in (20, 80))
+    assert on_forehead > 0.03
+    assert on_lip == pytest.approx(16 * on_forehead, rel=1e-3)
+
+
+def test_mixed_precision_leaves_filters_exact():
+    with torch.autocast("cpu", torch.bfloat16):
+        blurred = losses.box_blur(A, 5)
+    assert torch.equal(blurred, losses.box_blur(A, 5))
 
 
 def test_softening_spreads_a_pixel_and_keeps_its_sum():

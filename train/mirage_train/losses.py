@@ -22,7 +22,8 @@ def _filter(image: Tensor, taps: Tensor) -> Tensor:
         rows = size - len(taps) + 1
         return functional.pad(taps, (0, rows)).repeat(rows)[: rows * size].view(rows, size)
 
-    return banded(image.shape[-2]) @ image @ banded(image.shape[-1]).T
+    with torch.autocast(image.device.type, enabled=False):  # BF16 would round faint marks away
+        return banded(image.shape[-2]) @ image @ banded(image.shape[-1]).T
 
 
 def box_blur(image: Tensor, size: int) -> Tensor:
@@ -34,7 +35,7 @@ def box_blur(image: Tensor, size: int) -> Tensor:
 def softened(image: Tensor, spill: float) -> Tensor:
     """The image with `spill` of each pixel moved to each neighbour, as by resampling it."""
     padded = functional.pad(image, (1,) * 4, mode="replicate")
-    return _filter(padded, image.new_tensor([spill, 1 - 2 * spill, spill])).float()
+    return _filter(padded, image.new_tensor([spill, 1 - 2 * spill, spill]))
 
 
 def ssim(first: Tensor, second: Tensor) -> Tensor:
@@ -96,8 +97,8 @@ def change_cosines(changes: Tensor) -> Tensor:
 def expression(change: Tensor) -> Tensor:
     """The share of the change's energy that falls on eyes, nose and mouth, where people look."""
     eyes, mouth = CROP_LANDMARKS[:2].tolist(), CROP_LANDMARKS[3:].mean(axis=0).tolist()
-    nose = (CROP_LANDMARKS[2] - (0, 4)).tolist()
-    features = (eyes[0], 9, 5, 1), (eyes[1], 9, 5, 1), (mouth, 25, 11, 1.6), (nose, 13, 14, 0.8)
+    nose = (CROP_LANDMARKS[2] - (0, 2)).tolist()
+    features = (eyes[0], 9, 5, 1), (eyes[1], 9, 5, 1), (mouth, 25, 11, 1.6), (nose, 14, 13, 1.6)
     axis = torch.arange(CROP_SIZE).to(change)
     weights = sum(
         weight * torch.exp(-(((axis - x) / width) ** 2 + ((axis[:, None] - y) / height) ** 2))
@@ -128,7 +129,8 @@ def visibility(image: Tensor, change: Tensor) -> Tensor:
 def marks(image: Tensor, change: Tensor) -> Tensor:
     """The energy of dark lines and spots that have nothing as dark nearby in the original.
 
-    A brow or a fold may move a little, but a line on bare skin looks like dirt.
+    A brow or a fold may move a little, but a line on bare skin looks like dirt. Below the eyes
+    it looks like a second nostril or lip, so it counts for more. Brows would only turn to smudges.
     """
 
     def depth(rgb: Tensor) -> Tensor:
@@ -137,4 +139,5 @@ def marks(image: Tensor, change: Tensor) -> Tensor:
 
     allowed = functional.max_pool2d(depth(image).relu(), 3, 1, 1)
     excess = (depth(image + change) - allowed).relu()
-    return excess.square().mean() / change.detach().square().mean()
+    below_eyes = ((torch.arange(0, CROP_SIZE, 2).to(change)[:, None] - 58) / 6).clamp(0, 1)
+    return (excess.square() * (1 + 15 * below_eyes)).mean() / change.detach().square().mean()

@@ -16,7 +16,7 @@ from mirage_train.wavelets import Haar
 
 # Faces 2k and 2k + 1 of a batch share a key, and its first faces are repeated under other keys.
 REPEATS = 2
-_KEY_COSINE_LIMIT = 0.38
+_KEY_COSINE_LIMIT = 0.42
 _SHARED_PATTERN_LIMIT = 0.08
 
 

@@ -30,7 +30,11 @@ def _conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None
     if weight.shape[2:] == (1, 1) and x.is_cpu:
         dilation = 2  # changes no result, but steers PyTorch to oneDNN's faster kernel
     x = x.contiguous(memory_format=torch.channels_last)
-    return functional.conv2d(x, weight, bias, stride, padding, dilation, groups)
+    settings = weight, bias, stride, padding, dilation, groups
+    if x.is_cpu and groups > 1 and max(attributes.get("strides", [1])) > 1:
+        with torch.autocast("cpu", enabled=False):  # oneDNN has no fast BF16 gradient for these
+            return functional.conv2d(x.float(), *settings).to(x.dtype)
+    return functional.conv2d(x, *settings)
 
 
 def _max_pool(attributes: Attributes, x: Tensor) -> Tensor:
@@ -146,7 +150,7 @@ class Surrogate(nn.Module):
             if jitter is not None:
                 grid = grid @ jitter[:, None, :, :2].mT + jitter[:, None, None, :, 2]
             seen = functional.grid_sample(
-                rgb * 255, grid, "bilinear", "border", align_corners=False
+                rgb.float() * 255, grid, "bilinear", "border", align_corners=False
             )
         values = self.weights()
         values[self._input] = seen.contiguous(memory_format=torch.channels_last)

@@ -39,8 +39,11 @@ class Task(nn.Module, ABC):
         return {}
 
     def mixed_precision(self) -> torch.autocast:
-        """BF16 on GPUs that have it. It has FP32's range, so losses need no scaling."""
-        enabled = self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        """BF16 where the hardware has it. It has FP32's range, so losses need no scaling."""
+        if self.device.type == "cuda":
+            enabled = torch.cuda.is_bf16_supported(False)
+        else:
+            enabled = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         return torch.autocast(self.device.type, torch.bfloat16, enabled)
 
     def tensor(self, array: Array) -> Tensor:
