@@ -80,12 +80,14 @@ def write_clip(path, frames, times=None, codec="libx264", pixels="yuv420p", **ex
         ]
         videos = []
         for _ in range(extras.get("videos", 1)):
-            options = {"crf": "10", "preset": "veryfast", "x265-params": "log-level=none"}
+            options = {"crf": "10", "preset": "veryfast"}
+            options |= {"x265-params": "log-level=none"} if codec == "libx265" else {}
             video = container.add_stream(codec, 25, options if codec.startswith("libx") else {})
-            video.height, video.width = frames[0].shape[:2]
-            video.pix_fmt, video.codec_context.time_base = pixels, Fraction(1, 1000)
+            encoder = video.codec_context
+            encoder.height, encoder.width = frames[0].shape[:2]
+            encoder.pix_fmt, encoder.time_base = pixels, Fraction(1, 1000)
             for name, value in extras.get("tags", {}).items():
-                setattr(video.codec_context, name, value)
+                setattr(encoder, name, value)
             if "rotation" in extras:
                 video.set_display_rotation(*extras["rotation"])
             videos.append(video)

@@ -111,10 +111,10 @@ def _colour_bits(image: Any, path: Path) -> int:
         import av  # Pillow does not tell, and other photos need not wait for this import
 
         with av.open(str(path.absolute())) as container:
-            video = container.streams.video[0]
-            if video.codec_context.color_trc in _HDR_TRANSFERS:
+            decoder: Any = container.streams.video[0].codec_context
+            if decoder.color_trc in _HDR_TRANSFERS:
                 raise InputError("it is an HDR AVIF, whose colours would be lost; make it a HEIC")
-            return int(video.format.components[0].bits)
+            return int(decoder.format.components[0].bits)
     if image.format == "TIFF" and max(_tiff_tag(image, _BITS_PER_SAMPLE, (8,))) == 16:
         if _tiff_tag(image, _PHOTOMETRIC, 0) not in (1, 2) or _tiff_tag(image, _PLANAR, 1) != 1:
             raise InputError("16-bit TIFF must be interleaved RGB or grey; convert it first")

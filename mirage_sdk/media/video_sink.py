@@ -64,17 +64,18 @@ class VideoSink:
         if self._format in ("avi", "asf", "mpeg"):
             options["bf"] = "0"  # these cannot store the times of reordered frames
         stream: Any = self._container.add_stream(codec, track.rate, options)
-        stream.width, stream.height, stream.pix_fmt = shaper.width, shaper.height, shaper.format
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = shaper.width, shaper.height, shaper.format
         time_base = 1 / track.rate if self._format == "avi" else track.time_base
-        stream.time_base = stream.codec_context.time_base = time_base
-        stream.thread_type = "SLICE" if self._source.live else "AUTO"
+        stream.time_base = encoder.time_base = time_base
+        encoder.thread_type = "SLICE" if self._source.live else "AUTO"
         if track.pixel_aspect:
             aspect = track.pixel_aspect
-            stream.codec_context.sample_aspect_ratio = 1 / aspect if shaper.transposed else aspect
+            encoder.sample_aspect_ratio = 1 / aspect if shaper.transposed else aspect
         if codec == "libx265" and self._format in ("mp4", "mov"):
-            stream.codec_tag = "hvc1"  # Apple's players refuse the default tag
+            encoder.codec_tag = "hvc1"  # Apple's players refuse the default tag
         for name, value in shaper.tags.items():
-            setattr(stream.codec_context, name, value)
+            setattr(encoder, name, value)
         self._streams[index] = stream
         self._unconfigured.remove(index)
         if not self._unconfigured:

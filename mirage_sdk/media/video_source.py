@@ -21,6 +21,10 @@ _SCHEMES = ("http", "https", "rtmp", "rtmps", "rtp", "rtsp", "rtsps", "srt", "tc
 _NETWORK_TIMEOUT = 15.0
 _CLOCK_BASE = Fraction(1, 90_000)
 _MISSING_SECONDS = 0.5
+# PyAV 19, which Python 3.10 cannot have, always opens files whose tags are not UTF-8.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 
 
 class VideoTrack(NamedTuple):
@@ -28,7 +32,7 @@ class VideoTrack(NamedTuple):
 
     rate: Fraction
     time_base: Fraction
-    pixel_aspect: Fraction | None = None
+    pixel_aspect: Fraction = Fraction(0)  # if unknown
 
 
 # A stream's index, with a decoded video frame or an audio packet.
@@ -69,9 +73,7 @@ def without_secrets(name: str) -> str:
 def open_file(path: Path) -> Source:
     """A file in which any damage is an error."""
     options = {"format_whitelist": _FILE_FORMATS}
-    return _from_container(
-        av.open(os.fspath(path.absolute()), options=options, metadata_errors="ignore"), False
-    )
+    return _from_container(av.open(os.fspath(path.absolute()), options=options, **_ANY_TAGS), False)
 
 
 def open_live(name: str) -> Source:
@@ -79,7 +81,7 @@ def open_live(name: str) -> Source:
     if "://" not in name:
         return _from_camera(name)
     options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}
-    container = av.open(name, options=options, timeout=_NETWORK_TIMEOUT, metadata_errors="ignore")
+    container = av.open(name, options=options, timeout=_NETWORK_TIMEOUT, **_ANY_TAGS)
     # With a known length it is a file on a server, and no frame of it may be dropped.
     return _from_container(container, live=not container.duration)
 
@@ -91,17 +93,20 @@ def _from_container(container: av.container.InputContainer, live: bool) -> Sourc
     for stream in container.streams:
         is_cover = stream.disposition & av.stream.Disposition.attached_pic
         if isinstance(stream, av.VideoStream) and not is_cover:
-            if stream.codec_context is None:
+            if (decoder := stream.codec_context) is None:
                 raise InputError(
                     f"video stream {stream.index} is in a codec that cannot be decoded"
                 )
-            check_pixel_count(stream.width * stream.height)
-            stream.thread_type = "SLICE" if live else "AUTO"  # frame threads add delay
+            check_pixel_count(decoder.width * decoder.height)
+            decoder.thread_type = "SLICE" if live else "AUTO"  # frame threads add delay
             time_base = _CLOCK_BASE if by_clock else stream.time_base or _CLOCK_BASE
             rate = stream.guessed_rate or stream.average_rate or Fraction(30)
-            source.video[stream.index] = VideoTrack(rate, time_base, stream.sample_aspect_ratio)
+            ratios = rate, time_base, stream.sample_aspect_ratio or Fraction(0)
+            source.video[stream.index] = VideoTrack(
+                *(Fraction(each.numerator, each.denominator) for each in ratios)
+            )
             source.frames = (source.frames or 0) + stream.frames or None
-            if stream.format and any(part.is_alpha for part in stream.format.components):
+            if decoder.format and any(part.is_alpha for part in decoder.format.components):
                 source.dropped_streams.append("transparency")
         elif isinstance(stream, av.AudioStream) and stream.codec_context is not None:
             source.audio[stream.index] = stream
@@ -124,8 +129,9 @@ def _demux(
     started, end = time.monotonic(), 0.0
     last_pts: dict[int, int] = {}
     with container:
-        for packet in container.demux():
-            index = packet.stream.index
+        packets: Iterator[Any] = container.demux()
+        for packet in packets:
+            index = packet.stream.index  # before PyAV 19, a flush packet's stream_index is 0
             if packet.pts is not None:
                 end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if index in source.audio and packet.size:

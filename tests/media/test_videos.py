@@ -100,6 +100,13 @@ def test_location_and_cover_art_are_dropped(tmp_path):
     assert cover[-200:] not in output.read_bytes()
 
 
+def test_a_tag_that_is_not_utf_8_does_not_matter(tmp_path):
+    path = write_clip(tmp_path / "in.mp4", FRAMES, audio=1)
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
+    assert_all_protected(FRAMES, read_clip(protected(path))[0])
+
+
 def test_stretches_without_a_face_are_reported(tmp_path, capsys):
     wall = scene((240, 256))
     protected(write_clip(tmp_path / "in.mp4", [wall, wall, *FRAMES[:3], wall]))
@@ -112,7 +119,8 @@ def test_stretches_without_a_face_are_reported(tmp_path, capsys):
 @pytest.mark.parametrize("damage", ["cut", "overwritten"])
 def test_a_damaged_clip_is_refused(tmp_path, capsys, suffix, damage):
     frames = [np.roll(PORTRAIT, index**2 % 17, axis=0) for index in range(50)]
-    path = write_clip(tmp_path / f"in{suffix}", frames, options={"movflags": "faststart"})
+    options = {"movflags": "faststart"} if suffix == ".mp4" else None
+    path = write_clip(tmp_path / f"in{suffix}", frames, options=options)
     data = path.read_bytes()
     half = len(data) // 2
     path.write_bytes(

@@ -69,7 +69,7 @@ def _h264(crf: float, shot: Shot) -> Array:
     )
     with av.open(file := io.BytesIO(), "w", "h264") as container:
         stream = container.add_stream("libx264", 25, {"crf": str(crf)})
-        stream.height, stream.width = even.shape[:2]
+        stream.codec_context.height, stream.codec_context.width = even.shape[:2]
         container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "bgr24")) + stream.encode())
     with av.open(io.BytesIO(file.getvalue()), "r", "h264") as container:
         return next(container.decode(video=0)).to_ndarray(format="bgr24")[:height, :width]
