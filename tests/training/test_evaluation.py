@@ -112,7 +112,7 @@ def test_the_shipped_weights_on_lfw(tmp_path):
     arguments = ["--judges", *judges, "--yunet", YUNET, "--keys", 1, "-o", tmp_path]
     assert mirage("evaluate", SHARED / "data/eval/lfw", *arguments) == 0
     report = json.loads((tmp_path / "report.json").read_text())
-    assert all(judge["share"] <= 0.35 for judge in report["judges"].values())
+    assert all(judge["share"] <= 0.26 for judge in report["judges"].values())
     assert report["psnr"] >= 30.85
     assert report["ssim"] >= 0.91
     assert report["shared_pattern"] <= 0.15
