@@ -33,7 +33,7 @@ def _conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None
     settings = weight, bias, stride, padding, dilation, groups
     if x.is_cpu and groups > 1 and max(attributes.get("strides", [1])) > 1:
         with torch.autocast("cpu", enabled=False):  # oneDNN has no fast BF16 gradient for these
-            return functional.conv2d(x.float(), *settings).to(x.dtype)
+            return functional.conv2d(x.to(weight), *settings).to(x.dtype)
     return functional.conv2d(x, *settings)
 
 
@@ -150,7 +150,7 @@ class Surrogate(nn.Module):
             if jitter is not None:
                 grid = grid @ jitter[:, None, :, :2].mT + jitter[:, None, None, :, 2]
             seen = functional.grid_sample(
-                rgb.float() * 255, grid, "bilinear", "border", align_corners=False
+                rgb.to(grid) * 255, grid, "bilinear", "border", align_corners=False
             )
         values = self.weights()
         values[self._input] = seen.contiguous(memory_format=torch.channels_last)
