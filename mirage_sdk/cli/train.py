@@ -17,7 +17,13 @@ def register(commands: common.Commands) -> None:
     add("-o", "--output", type=Path, required=True, help="the run's folder; resumed if it exists")
     add(
         "--preset",
-        choices=("release", "paper", "detector", *(f"paper-no-{part}" for part in _ABLATED)),
+        choices=(
+            "release",
+            "paper",
+            "guide",
+            "detector",
+            *(f"paper-no-{part}" for part in _ABLATED),
+        ),
         default="release",
         help="what to train",
     )

@@ -62,6 +62,10 @@ class FaceData:
         """Nx112x112x3 uint8 BGR crops, as they were aligned."""
         return np.stack([self.crops[i, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN] for i in indices])
 
+    def spread(self, count: int) -> Array:
+        """`count` plain crops, from all over the data."""
+        return self.plain(np.linspace(0, len(self.crops) - 1, count).astype(int))
+
     def augmented(self, indices: Iterable[int], random: np.random.Generator) -> Array:
         """The same crops, as another detector and another camera might have given them."""
         return np.stack([_augment(self.crops[index], random) for index in indices])

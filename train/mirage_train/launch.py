@@ -15,6 +15,7 @@ from mirage_train.checkpoint import Checkpoint
 from mirage_train.detector_task import DetectorTask
 from mirage_train.face_data import FaceData
 from mirage_train.generator_task import GeneratorTask
+from mirage_train.guide_task import GuideTask
 from mirage_train.loop import Run, one_process_first, processes, train
 from mirage_train.presets import PRESETS
 from mirage_train.scene_data import load_scenes
@@ -68,6 +69,8 @@ def _build_task(recipe: Recipe, device: torch.device, cache: Path) -> Task:
         )
     recognizers = [Recognizer(path) for path in recipe.surrogates]
     data = FaceData(recipe.folders, yunet or Protector("cpu"), cache)
+    if recipe.preset == "guide":
+        return GuideTask(data, recognizers, device)
     preset = PRESETS[recipe.preset]
     if recipe.study is not None and preset.study_images:
         preset = replace(preset, study_images=recipe.study)

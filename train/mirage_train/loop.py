@@ -176,6 +176,7 @@ def _record(
 def _keep_freed_memory() -> None:
     """Stop glibc from handing each activation back to the kernel, which slows CPU training."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
         ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)
+        ctypes.CDLL(None).mallopt(arena_max, 1)  # other threads' arenas ignore the first two

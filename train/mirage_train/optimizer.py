@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mirage_train.task import has_bf16
+
 _MOMENTUM = 0.95
 _UPDATE_RMS = 0.2  # about Adam's, so that one learning rate serves both
 _MIN_WIDTH = 16
@@ -25,7 +27,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 class MuonAdamW(torch.optim.AdamW):
-    """torch.optim.Muon takes no convolutions, and works in BF16, which most CPUs emulate."""
+    """torch.optim.Muon takes no convolutions, and always works in BF16, which most CPUs emulate."""
 
     def __init__(self, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float) -> None:
         super().__init__(parameters, lr, (0.9, 0.99), weight_decay=weight_decay, fused=True)
@@ -42,6 +44,8 @@ class MuonAdamW(torch.optim.AdamW):
                 update = weight.grad.lerp(state["momentum"], _MOMENTUM).flatten(1)
                 size = group["lr"] * _UPDATE_RMS * max(update.shape) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
+                if has_bf16(weight.device):
+                    update = update.bfloat16()
                 weight.sub_(orthogonalised(update).reshape(weight.shape), alpha=size)
                 weight.grad = None  # so that AdamW passes over it
         super().step()

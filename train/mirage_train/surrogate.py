@@ -145,6 +145,22 @@ class Surrogate(nn.Module):
 
     def forward(self, rgb: Tensor, jitter: Tensor | None = None) -> Tensor:
         """`jitter` is Nx2x3: a misalignment, in coordinates that run from -1 to 1 over the crop."""
+        return self._values(rgb, jitter)[self._output].flatten(1).float()
+
+    def trace(self, rgb: Tensor) -> tuple[Tensor, list[list[Tensor]]]:
+        """The embedding, and at each resolution the maps that residual blocks (or layers) give."""
+        values = self._values(rgb, None)
+        stages: dict[int, dict[bool, list[Tensor]]] = {}
+        for node, _ in self._nodes:
+            if node.op_type in ("Add", "Conv") and (maps := values[node.output[0]]).ndim == 4:
+                if maps.shape[2] > 1:
+                    stages.setdefault(maps.shape[2], {}).setdefault(
+                        node.op_type == "Add", []
+                    ).append(maps)
+        embedding = values[self._output].flatten(1).float()
+        return embedding, [stage.get(True) or stage[False] for stage in stages.values()]
+
+    def _values(self, rgb: Tensor, jitter: Tensor | None) -> dict[str, Tensor]:
         grid = ((self.grid + 0.5) / rgb.shape[-1] * 2 - 1).expand(len(rgb), -1, -1, -1)
         with torch.autocast(rgb.device.type, enabled=False):  # BF16 cannot address single pixels
             if jitter is not None:
@@ -157,5 +173,4 @@ class Surrogate(nn.Module):
         for node, attributes in self._nodes:
             inputs = (values[name] for name in node.input if name)
             values[node.output[0]] = _OPERATORS[node.op_type](attributes, *inputs)
-        embedding: Tensor = values[self._output]
-        return embedding.flatten(1).float()
+        return values

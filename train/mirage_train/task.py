@@ -10,6 +10,13 @@ from torch import Tensor, distributed, nn
 from mirage_sdk.arrays import Array
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device computes in BF16 without emulating it."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 class Task(nn.Module, ABC):
     """A `network`, and all else that has to be saved for its training to go on."""
 
@@ -40,23 +47,22 @@ class Task(nn.Module, ABC):
 
     def mixed_precision(self) -> torch.autocast:
         """BF16 where the hardware has it. It has FP32's range, so losses need no scaling."""
-        if self.device.type == "cuda":
-            enabled = torch.cuda.is_bf16_supported(False)
-        else:
-            enabled = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        return torch.autocast(self.device.type, torch.bfloat16, enabled)
+        return torch.autocast(self.device.type, torch.bfloat16, has_bf16(self.device))
 
     def tensor(self, array: Array) -> Tensor:
         """The array, on the training device."""
         return torch.from_numpy(array).to(self.device)
 
 
-def descend(*goals: tuple[Tensor, torch.optim.Optimizer]) -> None:
-    """Step each optimizer on its own loss, with gradients averaged over all processes."""
+def descend(*goals: tuple[Tensor, torch.optim.Optimizer], also: Sequence[Tensor] = ()) -> None:
+    """Step each optimizer on its own loss, with gradients averaged over all processes.
+
+    The tensors in `also` are given their gradient too.
+    """
     for index, (loss, optimizer) in enumerate(goals):
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         optimizer.zero_grad()
-        loss.backward(inputs=parameters, retain_graph=index + 1 < len(goals))
+        loss.backward(inputs=[*parameters, *also], retain_graph=index + 1 < len(goals))
         _average([each.grad for each in parameters if each.grad is not None])
         # A NaN stops the run here, before it can reach a checkpoint.
         nn.utils.clip_grad_norm_(parameters, 1.0, error_if_nonfinite=True, foreach=True)
