@@ -17,13 +17,13 @@ import torch
 from torch import Tensor, nn
 
 from mirage_sdk import Protector, YuNetDetector
-from mirage_sdk.recognizer import Recognizer
+from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_train.checkpoint import Checkpoint
-from mirage_train.face_data import FaceData
+from mirage_train.data.faces import FaceData
+from mirage_train.networks.restorer import Restorer
+from mirage_train.networks.surrogate import Surrogate
 from mirage_train.optimizer import MuonAdamW
-from mirage_train.restorer import Restorer
-from mirage_train.surrogate import Surrogate
-from mirage_train.task import descend
+from mirage_train.tasks.base import descend
 
 BATCH, DENOISER_STEPS, RECOGNIZER_STEPS = 16, 500, 200
 TUNING_RATE = 4e-3  # of each tensor's RMS, since folded batch norms leave them at any scale

@@ -17,10 +17,10 @@ from mirage_sdk import Face, PackedPicture, Protector, YuNetDetector
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import open_backend
 from mirage_sdk.cli.common import print_table
-from mirage_sdk.detector import find_faces
+from mirage_sdk.detection.builtin import find_faces
+from mirage_sdk.evaluation.photos import list_photos, read_photo
 from mirage_sdk.faces import overlaps
-from mirage_sdk.geometry import cut, square_placement, transform
-from mirage_train.photos import list_photos, read_photo
+from mirage_sdk.imaging.geometry import cut, square_placement, transform
 
 LONG_SIDE = 640
 FALSE_ALARMS_A_PHOTO = 0.25

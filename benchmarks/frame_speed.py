@@ -24,10 +24,10 @@ from mirage_export.graphs import Deployed
 from mirage_sdk import Protector
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import open_backend
-from mirage_sdk.benchmark import to_nv12
+from mirage_sdk.backends.model_folder import SHIPPED
+from mirage_sdk.backends.self_check import probe_inputs
 from mirage_sdk.cli.common import print_table
-from mirage_sdk.model_folder import SHIPPED
-from mirage_sdk.self_check import probe_inputs
+from mirage_sdk.diagnostics.benchmark import to_nv12
 from mirage_train.weights import load_network
 
 ROUNDS, CALLS, GSTREAMER_FRAMES = 4, 15, 150

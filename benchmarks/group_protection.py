@@ -13,8 +13,8 @@ import numpy as np
 
 from mirage_sdk import InputError, Protector, YuNetDetector
 from mirage_sdk.cli.common import print_table
-from mirage_sdk.recognizer import Recognizer, similarities
-from mirage_train.evaluation.trials import Setting
+from mirage_sdk.evaluation.recognizer import Recognizer, similarities
+from mirage_sdk.evaluation.trials import Setting
 
 
 def main(folder: Path, yunet: Path, *judge_paths: Path) -> None:

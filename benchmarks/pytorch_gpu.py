@@ -5,8 +5,8 @@ from torch.utils.benchmark import Timer
 
 from mirage_export.graphs import Deployed
 from mirage_export.onnx_folder import load_networks
-from mirage_sdk.backends.tensorrt_builder import profile
-from mirage_sdk.model_folder import SHIPPED
+from mirage_sdk.backends.model_folder import SHIPPED
+from mirage_sdk.backends.tensorrt.builder import profile
 
 
 def main() -> None:

@@ -13,8 +13,8 @@ import numpy as np
 from mirage_sdk import Face, Protector, Stream, YuNetDetector
 from mirage_sdk.arrays import Array
 from mirage_sdk.cli.common import print_table
-from mirage_sdk.geometry import align, cut
-from mirage_sdk.recognizer import Recognizer, similarities
+from mirage_sdk.evaluation.recognizer import Recognizer, similarities
+from mirage_sdk.imaging.geometry import align, cut
 
 MIN_FACE = 32
 EXPOSED_RMS = 2  # grey levels of change on the aligned face; a protected one has about 7

@@ -5,7 +5,7 @@ import pycuda.driver
 from pycuda import gpuarray
 
 from mirage_sdk import Protector
-from mirage_sdk.self_check import read_portrait
+from mirage_sdk.backends.self_check import read_portrait
 
 frame_on_gpu = gpuarray.to_gpu(read_portrait())  # stands for the application's own work
 

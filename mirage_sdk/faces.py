@@ -9,7 +9,7 @@ import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
-from mirage_sdk.geometry import turned_back
+from mirage_sdk.imaging.geometry import turned_back
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,14 +13,14 @@ import numpy as np
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import BACKEND_NAMES, Engine, open_backend
 from mirage_sdk.backends.contract import Backend
-from mirage_sdk.detector import find_faces
+from mirage_sdk.detection.builtin import find_faces
+from mirage_sdk.detection.tracker import Tracker
 from mirage_sdk.errors import InputError, ModelError
 from mirage_sdk.faces import Face, FaceDetector, distinct_faces
-from mirage_sdk.frames import PixelFormat, check_pixel_format, check_uint8, open_frame
-from mirage_sdk.geometry import CROP_SIZE, align, scale_of
+from mirage_sdk.imaging.frames import PixelFormat, check_pixel_format, check_uint8, open_frame
+from mirage_sdk.imaging.geometry import CROP_SIZE, align, scale_of
+from mirage_sdk.imaging.pictures import PackedPicture, Picture
 from mirage_sdk.keys import pseudo_identity, random_key
-from mirage_sdk.pictures import PackedPicture, Picture
-from mirage_sdk.tracker import Tracker
 
 _SMALLEST_MIN_FACE = 8
 

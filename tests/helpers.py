@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from mirage_sdk import Face
+from mirage_sdk.backends.self_check import read_portrait
 from mirage_sdk.cli import main
-from mirage_sdk.self_check import read_portrait
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

@@ -11,7 +11,7 @@ import pytest
 
 from helpers import PORTRAIT, ROOT, assert_only_face_changed
 from mirage_sdk import PackedPicture, Protector, YuvPicture
-from mirage_sdk.benchmark import to_nv12
+from mirage_sdk.diagnostics.benchmark import to_nv12
 
 BUILD = Path(os.environ.get("MIRAGE_CPP_BUILD", "")).absolute()
 pytestmark = pytest.mark.skipif(
@@ -185,7 +185,7 @@ def test_the_element_works_in_a_process_that_already_runs_python(tmp_path):
         bus = c.c_void_p(gst.gst_element_get_bus(pipeline))
         gst.gst_bus_timed_pop_filtered(bus, c.c_uint64(60 * 10**9), end_or_error)
         gst.gst_element_set_state(pipeline, stopped)
-        assert "mirage_sdk.embedding" in sys.modules
+        assert "mirage_sdk.cpp_glue" in sys.modules
     """
     result = run([sys.executable, "-c", code, " ".join(pipeline(tmp_path, "BGRx"))])
     assert result.returncode == 0, result.stderr

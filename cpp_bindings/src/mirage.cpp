@@ -110,7 +110,7 @@ std::vector<Face> protect_with(const detail::Handle& handle, const Frame& frame)
 Protector::Protector(const Options& options) {
   ensure_interpreter();
   handle_ = in_python([&] {
-    const auto sdk = py::module_::import("mirage_sdk.embedding");
+    const auto sdk = py::module_::import("mirage_sdk.cpp_glue");
     // Paths and keys need not be UTF-8.
     const auto text = py::module_::import("os").attr("fsdecode");
     const py::object key = options.key ? text(py::bytes(*options.key)) : py::object(py::none());

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import INPUT_NAMES, OUTPUT_NAME, Network
-from mirage_sdk.detector_outputs import SCANNER_MULTIPLE
-from mirage_sdk.model_folder import Precision
+from mirage_sdk.backends.model_folder import Precision
+from mirage_sdk.detection.outputs import SCANNER_MULTIPLE
 
 OPSET = 18  # TensorRT misreads some operators of later opsets without a word
 

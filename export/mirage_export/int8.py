@@ -8,7 +8,7 @@ import onnx
 from onnxruntime import quantization
 
 from mirage_sdk.arrays import Array
-from mirage_sdk.self_check import read_portrait
+from mirage_sdk.backends.self_check import read_portrait
 
 _SIDES = 32, 48, 64, 96, 128, 256  # which give the portrait's face every size that is scanned for
 

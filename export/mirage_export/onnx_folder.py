@@ -8,12 +8,12 @@ import torch
 
 from mirage_export.graphs import OPSET, Deployed, to_onnx
 from mirage_export.int8 import quantised
-from mirage_sdk import self_check
 from mirage_sdk.arrays import Array
+from mirage_sdk.backends import self_check
 from mirage_sdk.backends.contract import Network
+from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder, Precision
 from mirage_sdk.backends.onnx_runtime import OnnxRuntimeBackend
 from mirage_sdk.files import atomic_folder
-from mirage_sdk.model_folder import SHIPPED, ModelFolder, Precision
 from mirage_train.weights import load_network
 
 

@@ -5,11 +5,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from mirage_sdk.backends import engines
 from mirage_sdk.backends.contract import Backend
+from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder
 from mirage_sdk.backends.onnx_runtime import OnnxRuntimeBackend, offers_cuda
+from mirage_sdk.backends.tensorrt import engines
 from mirage_sdk.errors import MirageError, ModelError
-from mirage_sdk.model_folder import SHIPPED, ModelFolder
 
 Engine = str | os.PathLike[str] | None
 BACKEND_NAMES = ("cpu", "cuda", "tensorrt")

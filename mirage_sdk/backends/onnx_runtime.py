@@ -6,8 +6,8 @@ import onnxruntime
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import INPUT_NAMES, Backend, Network
+from mirage_sdk.backends.model_folder import ModelFolder, Precision
 from mirage_sdk.errors import BackendError, ModelError
-from mirage_sdk.model_folder import ModelFolder, Precision
 
 _CUDA = "CUDAExecutionProvider"
 

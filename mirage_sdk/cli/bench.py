@@ -2,8 +2,8 @@
 
 import argparse
 
-from mirage_sdk import benchmark
 from mirage_sdk.cli import common
+from mirage_sdk.diagnostics import benchmark
 
 
 def register(commands: common.Commands) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from mirage_sdk.backends.choose import BACKEND_NAMES
+from mirage_sdk.detection.yunet import YuNetDetector
 from mirage_sdk.files import atomic_output
 from mirage_sdk.protector import Protector
-from mirage_sdk.yunet import YuNetDetector
 
 Commands = Any  # argparse's class for a set of sub-commands is private
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from mirage_sdk.backends.self_check import read_portrait
 from mirage_sdk.cli import common
 from mirage_sdk.errors import InputError, ModelError
 from mirage_sdk.files import atomic_output
-from mirage_sdk.self_check import read_portrait
 
 _DEFAULT_OUTPUT = Path("mirage_demo.png")
 

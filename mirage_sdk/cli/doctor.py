@@ -3,7 +3,7 @@
 import argparse
 
 from mirage_sdk.cli import common
-from mirage_sdk.diagnosis import diagnose
+from mirage_sdk.diagnostics.doctor import diagnose
 
 
 def register(commands: common.Commands) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 import cv2
 
 from mirage_sdk.cli import common
+from mirage_sdk.detection.yunet import YuNetDetector
+from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_sdk.files import atomic_output
-from mirage_sdk.recognizer import Recognizer
-from mirage_sdk.yunet import YuNetDetector
 
 
 def register(commands: common.Commands) -> None:
@@ -32,9 +32,9 @@ def register(commands: common.Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Measure how well recognizers still identify protected people."""
-    from mirage_train.evaluation import report
-    from mirage_train.evaluation.experiments import experiment
-    from mirage_train.evaluation.protocol import evaluate, list_people
+    from mirage_sdk.evaluation import report
+    from mirage_sdk.evaluation.experiments import experiment
+    from mirage_sdk.evaluation.protocol import evaluate, list_people
 
     experiments = {text: experiment(text) for text in options.also}
     judges = [Recognizer(path, threads=1) for path in options.judges]

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from mirage_sdk.backends.model_folder import SHIPPED
 from mirage_sdk.cli import common
-from mirage_sdk.model_folder import SHIPPED
 
 
 def register(commands: common.Commands) -> None:

@@ -43,7 +43,7 @@ def register(commands: common.Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Change the faces in photos, videos, folders, a camera or a stream."""
-    from mirage_sdk.media.video_source import is_live, is_url
+    from mirage_sdk.media.video.source import is_live, is_url
 
     live = any(map(is_live, options.inputs))
     if options.preview and not live:
@@ -74,7 +74,7 @@ def _protect_files(options: argparse.Namespace, outcomes: list[Outcome]) -> None
     from tqdm import tqdm
 
     from mirage_sdk.media.batch import Batch
-    from mirage_sdk.media.photo_reader import FORMATS
+    from mirage_sdk.media.photo.reader import FORMATS
     from mirage_sdk.media.plan import Job, plan
 
     planned = plan([Path(name) for name in options.inputs], options.output, options.overwrite)
@@ -107,9 +107,9 @@ def _protect_live(options: argparse.Namespace, outcomes: list[Outcome]) -> None:
     import av
 
     from mirage_sdk.media.batch import describe
-    from mirage_sdk.media.preview import Preview
-    from mirage_sdk.media.video_source import is_url, open_live, without_secrets
-    from mirage_sdk.media.videos import protect_video
+    from mirage_sdk.media.live.preview import Preview
+    from mirage_sdk.media.video.protect import protect_video
+    from mirage_sdk.media.video.source import is_url, open_live, without_secrets
 
     if len(options.inputs) > 1:
         raise InputError("A camera or a stream must be the only input.")

@@ -4,8 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
+from mirage_sdk.backends.model_folder import SHIPPED
 from mirage_sdk.cli import common
-from mirage_sdk.model_folder import SHIPPED
 
 _ABLATED = "cross-attention", "cbam", "fac"
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from mirage_sdk import hub
 from mirage_sdk.cli import common
+from mirage_sdk.detection.yunet import YuNetDetector
 from mirage_sdk.errors import InputError
+from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_sdk.protector import Protector
-from mirage_sdk.recognizer import Recognizer
-from mirage_sdk.yunet import YuNetDetector
 
 _SFACE = "opencv/face_recognition_sface", "face_recognition_sface_2021dec.onnx"
 _SFACE_THRESHOLD = 0.363  # as OpenCV publishes it
@@ -27,7 +27,7 @@ def register(commands: common.Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Tell whether a recognizer still matches each face of a protected photo."""
-    from mirage_sdk.verification import compare, read_still
+    from mirage_sdk.evaluation.verification import compare, read_still
 
     if (threshold := options.threshold) is not None and not -1 < threshold < 1:
         raise InputError(f"--threshold is a cosine, between -1 and 1; got {threshold}.")

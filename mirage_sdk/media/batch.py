@@ -12,11 +12,11 @@ from PIL import UnidentifiedImageError
 
 from mirage_sdk.errors import InputError, MirageError
 from mirage_sdk.media.outcome import Outcome
-from mirage_sdk.media.photo_reader import open_photo
-from mirage_sdk.media.photos import protect_photo
+from mirage_sdk.media.photo.protect import protect_photo
+from mirage_sdk.media.photo.reader import open_photo
 from mirage_sdk.media.plan import Job, plan
-from mirage_sdk.media.video_source import open_file
-from mirage_sdk.media.videos import protect_video
+from mirage_sdk.media.video.protect import protect_video
+from mirage_sdk.media.video.source import open_file
 from mirage_sdk.protector import Protector
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from mirage_sdk.errors import InputError
 from mirage_sdk.media.outcome import Outcome
-from mirage_sdk.media.photo_reader import FORMATS
-from mirage_sdk.media.video_sink import CONTAINERS
+from mirage_sdk.media.photo.reader import FORMATS
+from mirage_sdk.media.video.sink import CONTAINERS
 
 _MEDIA_SUFFIXES = FORMATS.keys() | CONTAINERS.keys()
 _MARKER = ".mirage-output"

@@ -3,9 +3,9 @@ import sys
 import pytest
 from fake_gpu import Driver, TensorRt
 
-from mirage_sdk.backends import engines
 from mirage_sdk.backends.contract import INPUT_NAMES
-from mirage_sdk.backends.tensorrt_builder import profile
+from mirage_sdk.backends.tensorrt import engines
+from mirage_sdk.backends.tensorrt.builder import profile
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 from helpers import assert_protected_alike, scene
 from mirage_sdk import BackendError, Protector
 from mirage_sdk.backends.contract import INPUT_NAMES
-from mirage_sdk.backends.cuda import Buffer, Gpu
+from mirage_sdk.backends.model_folder import SHIPPED
 from mirage_sdk.backends.onnx_runtime import offers_cuda
-from mirage_sdk.model_folder import SHIPPED
-from mirage_sdk.self_check import TOLERANCES, probe_inputs
+from mirage_sdk.backends.self_check import TOLERANCES, probe_inputs
+from mirage_sdk.backends.tensorrt.cuda import Buffer, Gpu
 
 pytestmark = pytest.mark.gpu
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from mirage_sdk.backends import cuda, tensorrt_builder, tensorrt_runtime
 from mirage_sdk.backends.contract import INPUT_NAMES
+from mirage_sdk.backends.model_folder import SHIPPED
+from mirage_sdk.backends.tensorrt import builder as tensorrt_builder
+from mirage_sdk.backends.tensorrt import cuda
+from mirage_sdk.backends.tensorrt import runtime as tensorrt_runtime
 from mirage_sdk.errors import BackendError
-from mirage_sdk.model_folder import SHIPPED
 
 # The class of each variable through which the source calls TensorRT.
 CLASSES = {

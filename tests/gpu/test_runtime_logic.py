@@ -11,7 +11,7 @@ import pytest
 
 from helpers import PORTRAIT, assert_protected_alike, mirage, scene
 from mirage_sdk import BackendError, ModelError, Protector, build_engine
-from mirage_sdk.backends.engines import cache_root
+from mirage_sdk.backends.tensorrt.engines import cache_root
 
 
 def test_results_match_the_cpu_from_any_thread(fake, protector):

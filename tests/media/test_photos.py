@@ -18,7 +18,7 @@ from helpers import (
     needs_shared,
     rms,
 )
-from mirage_sdk.media.photo_reader import read_photo
+from mirage_sdk.media.photo.reader import read_photo
 
 IMAGE = Image.fromarray(PORTRAIT[..., ::-1])
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

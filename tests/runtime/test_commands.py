@@ -4,7 +4,7 @@ import cv2
 import pytest
 
 from helpers import mirage, rms
-from mirage_sdk.diagnosis import clashes
+from mirage_sdk.diagnostics.doctor import clashes
 
 
 def test_demo_writes_before_and_after(tmp_path, monkeypatch, capsys):

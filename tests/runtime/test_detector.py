@@ -15,9 +15,10 @@ from helpers import (
     needs_shared,
     scene,
 )
-from mirage_sdk import ModelError, PackedPicture, Protector, YuNetDetector, detector
-from mirage_sdk.geometry import CROP_LANDMARKS, align, square_placement, transform
-from mirage_sdk.model_folder import SHIPPED, ModelFolder
+from mirage_sdk import ModelError, PackedPicture, Protector, YuNetDetector
+from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder
+from mirage_sdk.detection import builtin as detector
+from mirage_sdk.imaging.geometry import CROP_LANDMARKS, align, square_placement, transform
 
 
 def test_alignment_recovers_a_known_placement():

@@ -4,7 +4,7 @@ import pytest
 
 from helpers import FACE, PORTRAIT, assert_only_face_changed, rms
 from mirage_sdk import InputError, PackedPicture, Protector, YuvPicture
-from mirage_sdk.benchmark import to_nv12
+from mirage_sdk.diagnostics.benchmark import to_nv12
 
 I420 = cv2.cvtColor(PORTRAIT, cv2.COLOR_BGR2YUV_I420)
 

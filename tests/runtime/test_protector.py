@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from helpers import FACE, FACE_AREA, PORTRAIT, assert_only_face_changed, moved, rms, scene
 from mirage_sdk import BackendError, Face, InputError, ModelError, Protector
-from mirage_sdk.geometry import align, cut
+from mirage_sdk.backends.model_folder import SHIPPED
+from mirage_sdk.imaging.geometry import align, cut
 from mirage_sdk.keys import pseudo_identity
-from mirage_sdk.model_folder import SHIPPED
 
 
 def test_changes_the_face_and_nothing_else(protector):

@@ -3,7 +3,7 @@ import pytest
 
 from helpers import FACE, FACE_AREA, PORTRAIT, moved, rms, scene
 from mirage_sdk import Face
-from mirage_sdk.tracker import GUESSES_FOR_EACH_DOUBTFUL_FIND, HOLD_FRAMES
+from mirage_sdk.detection.tracker import GUESSES_FOR_EACH_DOUBTFUL_FIND, HOLD_FRAMES
 
 
 def test_a_new_face_is_changed_in_its_first_frame(protector):

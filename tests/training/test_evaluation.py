@@ -8,11 +8,11 @@ import pytest
 
 from helpers import FACE, PORTRAIT, SHARED, YUNET, mirage, needs_shared
 from mirage_sdk import InputError, Protector
-from mirage_sdk.recognizer import Recognizer
-from mirage_train.evaluation.experiments import Shot, experiment
-from mirage_train.evaluation.identification import Lineup
-from mirage_train.evaluation.protocol import evaluate, list_people
-from mirage_train.evaluation.report import page
+from mirage_sdk.evaluation.experiments import Shot, experiment
+from mirage_sdk.evaluation.identification import Lineup
+from mirage_sdk.evaluation.protocol import evaluate, list_people
+from mirage_sdk.evaluation.recognizer import Recognizer
+from mirage_sdk.evaluation.report import page
 
 
 class FindsThePortrait:

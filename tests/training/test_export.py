@@ -11,8 +11,8 @@ from mirage_export import onnx_folder
 from mirage_export.graphs import Deployed
 from mirage_sdk import Protector
 from mirage_sdk.backends.contract import INPUT_NAMES
-from mirage_sdk.model_folder import SHIPPED
-from mirage_sdk.self_check import TOLERANCES, probe_inputs
+from mirage_sdk.backends.model_folder import SHIPPED
+from mirage_sdk.backends.self_check import TOLERANCES, probe_inputs
 
 
 def test_export_gives_a_folder_that_protects_as_the_shipped_one(protector, tmp_path):

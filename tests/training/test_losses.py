@@ -8,9 +8,10 @@ import torch
 from scipy.ndimage import uniform_filter
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from mirage_train import losses, quality
-from mirage_train.detector_task import heat_map_loss, known_l1
-from mirage_train.objectives import Limit
+from mirage_sdk.evaluation import quality
+from mirage_train.objectives import losses
+from mirage_train.objectives.generator import Limit
+from mirage_train.tasks.detector import heat_map_loss, known_l1
 
 torch.manual_seed(0)
 A = torch.rand(2, 3, 24, 20)

@@ -6,14 +6,14 @@ import pywt
 import torch
 from pytorch_wavelets import DWTForward, DWTInverse
 
-from mirage_train.attention import AdaInCrossAttention, Cbam
-from mirage_train.generator import Generator
-from mirage_train.layers import Deepening, freeze_batch_norms
+from mirage_train.networks.attention import AdaInCrossAttention, Cbam
+from mirage_train.networks.generator import Generator
+from mirage_train.networks.layers import Deepening, freeze_batch_norms
+from mirage_train.networks.restorer import Restorer
+from mirage_train.networks.shading import as_shading
+from mirage_train.networks.wavelets import Haar
 from mirage_train.optimizer import orthogonalised
 from mirage_train.presets import PAPER, PRESETS, RELEASE
-from mirage_train.restorer import Restorer
-from mirage_train.shading import as_shading
-from mirage_train.wavelets import Haar
 
 torch.manual_seed(0)
 IMAGES = torch.rand(2, 3, 112, 112)

@@ -10,13 +10,13 @@ import torch
 from safetensors.torch import save_file
 
 from helpers import FACE, PORTRAIT, ROOT, SHARED, mirage, needs_shared
-from mirage_sdk.geometry import CROP_LANDMARKS, align, cut
-from mirage_sdk.model_folder import SHIPPED
-from mirage_sdk.recognizer import Recognizer
+from mirage_sdk.backends.model_folder import SHIPPED
+from mirage_sdk.evaluation.recognizer import Recognizer
+from mirage_sdk.imaging.geometry import CROP_LANDMARKS, align, cut
 from mirage_train.checkpoint import Checkpoint, first_format_with
-from mirage_train.face_data import fingerprint
-from mirage_train.surrogate import Surrogate
-from mirage_train.task import descend
+from mirage_train.data.faces import fingerprint
+from mirage_train.networks.surrogate import Surrogate
+from mirage_train.tasks.base import descend
 from mirage_train.weights import load_network
 
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import torch
 
+from mirage_sdk.detection.yunet import YuNetDetector
 from mirage_sdk.errors import InputError
+from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_sdk.protector import Protector
-from mirage_sdk.recognizer import Recognizer
-from mirage_sdk.yunet import YuNetDetector
 from mirage_train.checkpoint import Checkpoint
-from mirage_train.detector_task import DetectorTask
-from mirage_train.face_data import FaceData
-from mirage_train.generator_task import GeneratorTask
-from mirage_train.guide_task import GuideTask
+from mirage_train.data.faces import FaceData
+from mirage_train.data.scenes import load_scenes
 from mirage_train.loop import Run, one_process_first, processes, train
 from mirage_train.presets import PRESETS
-from mirage_train.scene_data import load_scenes
-from mirage_train.task import Task
+from mirage_train.tasks.base import Task
+from mirage_train.tasks.detector import DetectorTask
+from mirage_train.tasks.generator import GeneratorTask
+from mirage_train.tasks.guide import GuideTask
 from mirage_train.weights import read_weights, restore
 
 

@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from mirage_sdk.errors import InputError
 from mirage_train.checkpoint import Checkpoint
-from mirage_train.task import Task
+from mirage_train.tasks.base import Task
 from mirage_train.weights import restore
 
 _WARM_UP_STEPS = 100

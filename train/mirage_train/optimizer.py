@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mirage_train.task import has_bf16
+from mirage_train.tasks.base import has_bf16
 
 _MOMENTUM = 0.95
 _UPDATE_RMS = 0.2  # about Adam's, so that one learning rate serves both

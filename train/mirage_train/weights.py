@@ -7,11 +7,11 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from mirage_sdk.backends.model_folder import ModelFolder
 from mirage_sdk.errors import ModelError
-from mirage_sdk.model_folder import ModelFolder
 from mirage_train.checkpoint import Checkpoint, first_format_with
-from mirage_train.detector import Detector
-from mirage_train.generator import Generator
+from mirage_train.networks.detector import Detector
+from mirage_train.networks.generator import Generator
 from mirage_train.presets import PRESETS
 
 Part = Literal["generator", "detector"]

@@ -1,0 +1,1 @@
+"""`mirage doctor` and `mirage bench`."""

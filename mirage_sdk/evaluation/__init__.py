@@ -1,0 +1,1 @@
+"""Measuring protection with recognizers. Needs no torch."""

@@ -1,0 +1,79 @@
+"""Whether a recognizer still matches the faces of a photo in its protected copy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import UnidentifiedImageError
+
+from mirage_sdk.arrays import Array
+from mirage_sdk.errors import InputError, ModelError
+from mirage_sdk.evaluation.recognizer import Recognizer, similarities
+from mirage_sdk.faces import Face, distinct_faces
+from mirage_sdk.imaging.pictures import PackedPicture
+from mirage_sdk.media.photo.protect import as_light
+from mirage_sdk.media.photo.reader import read_photo
+from mirage_sdk.protector import Protector
+
+_SAME_LAYOUT = 0.8  # the correlation of two thumbnails
+
+
+class Likeness(NamedTuple):
+    """A face of the original, and its highest cosine with anything in the protected photo."""
+
+    face: Face
+    cosine: float
+
+
+def read_still(path: Path) -> Array:
+    """A photo of one page, upright, as uint8 BGR."""
+    try:
+        photo = read_photo(path)
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path} is not a photo. For a video, save a frame of it.") from error
+    except (InputError, OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+    if len(photo.pages) > 1:
+        raise InputError(f"{path} has {len(photo.pages)} pictures. Save one of them on its own.")
+    with as_light(photo.pages[0], photo.cmyk) as pixels:
+        return PackedPicture(pixels, rgb=True).bgr()
+
+
+def compare(
+    original: Array, protected: Array, recognizer: Recognizer, finders: Sequence[Protector]
+) -> list[Likeness]:
+    """The likeness of each face that any of the `finders` sees in the original, from the left."""
+    faces = sorted(distinct_faces(_faces(original, finders)), key=lambda face: face.centre)
+    if not faces:
+        return []
+    places = [face.landmarks for face in _faces(protected, finders)]
+    if _same_layout(original, protected):  # hiding from a detector is not protection
+        zoom = np.divide(protected.shape[:2], original.shape[:2])[::-1]
+        places += [(face.landmarks + 0.5) * zoom - 0.5 for face in faces]
+    elif len(places) < len(faces):
+        raise InputError(
+            "The protected photo is cropped, turned or another photo, and not every face was "
+            "found in it. Compare it with an original that is framed the same way."
+        )
+    before = recognizer.embed([recognizer.crop(original, face.landmarks) for face in faces])
+    after = recognizer.embed([recognizer.crop(protected, place) for place in places])
+    with np.errstate(invalid="ignore"):
+        cosines = similarities(before, after).max(axis=1)
+    if not np.isfinite(cosines).all():  # NaN would pass for "no match"
+        raise ModelError(f"{recognizer.path} gave an empty or NaN embedding. Use another model.")
+    return [Likeness(face, float(cosine)) for face, cosine in zip(faces, cosines, strict=True)]
+
+
+def _faces(photo: Array, finders: Sequence[Protector]) -> list[Face]:
+    picture = PackedPicture(photo)
+    return [face for each in finders for face in each.find_faces(picture, any_orientation=True)]
+
+
+def _same_layout(first: Array, second: Array) -> bool:
+    zoom = first.shape[1] / second.shape[1]
+    if abs(second.shape[0] * zoom - first.shape[0]) > max(zoom, 1):
+        return False
+    thumbnails = [PackedPicture(each).grey((48, 48)).ravel() for each in (first, second)]
+    with np.errstate(invalid="ignore"):
+        return bool(np.corrcoef(np.stack(thumbnails))[0, 1] >= _SAME_LAYOUT)

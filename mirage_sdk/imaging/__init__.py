@@ -1,0 +1,1 @@
+"""Pixel layouts, alignment geometry, and rendering a change into a frame."""

@@ -1,1 +1,0 @@
-"""`mirage evaluate`: how well recognizers still identify protected people. Needs no torch."""
