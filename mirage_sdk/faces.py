@@ -1,6 +1,6 @@
 """A found face, and what it takes to be a face detector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,11 +18,16 @@ class Face:
 
     `box` is (x1, y1, x2, y2). `landmarks` is 5x2 (x, y): the eyes, the nose tip and the mouth's
     corners, each pair from left to right as the upright face appears in the picture.
+
+    A face that a Protector has changed also has `cosine`, from -1 to 1: how like the original the
+    built-in guide still finds it. It is `weak` if that is too high. Both are the guide's opinion.
     """
 
     box: tuple[float, float, float, float]
     landmarks: Array
     score: float = 1.0
+    cosine: float | None = None
+    weak: bool = False
 
     def __post_init__(self) -> None:
         landmarks = np.array(self.landmarks, dtype=np.float64)
@@ -59,6 +64,16 @@ class FaceDetector(Protocol):
     def detect(self, frame: Array, min_face: int) -> Sequence[Face]:
         """Every face of `min_face` px or more in an HxWx3 uint8 BGR frame."""
         ...
+
+
+def checked_faces(faces: Iterable[Face]) -> list[Face]:
+    """A caller's or a detector's faces, as a list."""
+    listed = list(faces) if isinstance(faces, Iterable) else None
+    if listed is None or not all(isinstance(face, Face) for face in listed):
+        raise InputError(
+            "Faces must be a list of mirage_sdk.Face(box, landmarks), or an empty list."
+        )
+    return listed
 
 
 def overlaps(boxes: Array, others: Array) -> Array:

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +13,10 @@ import numpy as np
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import BACKEND_NAMES, Engine, open_backend
 from mirage_sdk.backends.contract import Backend
-from mirage_sdk.detection.builtin import find_faces
+from mirage_sdk.detection.finder import Finder
 from mirage_sdk.detection.tracker import Tracker
 from mirage_sdk.errors import InputError, ModelError
-from mirage_sdk.faces import Face, FaceDetector, distinct_faces
+from mirage_sdk.faces import Face, FaceDetector, checked_faces
 from mirage_sdk.imaging.frames import PixelFormat, check_pixel_format, check_uint8, open_frame
 from mirage_sdk.imaging.geometry import CROP_SIZE, align, scale_of
 from mirage_sdk.imaging.pictures import PackedPicture, Picture
@@ -89,24 +89,22 @@ class Protector(_FrameProtector):
         pixel_format: PixelFormat = "bgr",
         detector: FaceDetector | None = None,
         threads: int = 0,
+        effort: str = "realtime",
     ) -> None:
         self._strength = _checked_strength(strength)
-        if not isinstance(min_face, Integral) or int(min_face) < _SMALLEST_MIN_FACE:
-            raise InputError(
-                f"min_face must be a whole number of pixels, {_SMALLEST_MIN_FACE} or more; "
-                f"got {min_face!r}."
-            )
         if detector is not None and not callable(getattr(detector, "detect", None)):
             raise InputError(
                 "detector needs a detect(frame, min_face) method, as YuNetDetector has."
             )
         check_pixel_format(pixel_format)
         self.pixel_format = pixel_format
-        self._min_face, self._detector = int(min_face), detector
+        self._min_face, self._detector = _checked_min_face(min_face), detector
+        self._effort = effort
         self._z = pseudo_identity(random_key() if key is None else key)
         named = engine is None or engine in BACKEND_NAMES
         self._engine, self._threads = engine if named else Path(engine or "").absolute(), threads
         self._backend = open_backend(self._engine, threads)
+        self._finder = Finder(self._backend, self._detector)
 
     @property
     def backend(self) -> str:
@@ -125,31 +123,30 @@ class Protector(_FrameProtector):
         twin._strength = _checked_strength(strength)
         return twin
 
+    def with_effort(self, effort: str) -> "Protector":
+        """A Protector with another effort that shares the networks and the key."""
+        twin = copy.copy(self)
+        twin._effort = effort
+        return twin
+
     def stream(self) -> "Stream":
         """An object for one camera or clip, which follows faces from frame to frame."""
         return Stream(self)
 
     def find_faces(self, picture: Picture, any_orientation: bool = False) -> list[Face]:
         """The faces of a picture. `any_orientation` also looks sideways and upside down."""
-        turns = range(4 if any_orientation else 1)
-        if self._detector is None:
-            return find_faces(self._backend, picture.grey(), self._min_face, quarter_turns=turns)
-        bgr, faces = picture.bgr(), []
-        for turn in turns:
-            turned = np.ascontiguousarray(np.rot90(bgr, turn))
-            found = _checked(self._detector.detect(turned, self._min_face))
-            faces += [face.turned_back(turn, turned.shape) for face in found]
-        return distinct_faces(faces) if any_orientation else faces
+        thorough = self._effort == "thorough"
+        return self._finder.find(picture, self._min_face, any_orientation, thorough)
 
     def detect(self, frame: Array, min_face: int | None = None) -> list[Face]:
         """The faces of a frame, which is not changed."""
-        finder = copy.copy(self)
-        finder._min_face = min_face or self._min_face
+        min_face = self._min_face if min_face is None else _checked_min_face(min_face)
         borrowed = self.pixel_format != "i420"  # which may need a contiguous copy
-        return finder.find_faces(open_frame(frame, self.pixel_format, borrowed)[1])
+        picture = open_frame(frame, self.pixel_format, borrowed)[1]
+        return self._finder.find(picture, min_face, thorough=self._effort == "thorough")
 
     def protect_picture(self, picture: Picture, faces: Sequence[Face] | None = None) -> list[Face]:
-        faces = self.find_faces(picture) if faces is None else _checked(faces)
+        faces = self.find_faces(picture) if faces is None else checked_faces(faces)
         placements = [_placement(face, picture) for face in faces]
         if faces:
             # Every change is made and checked first, so a failure leaves the picture as it was.
@@ -201,11 +198,16 @@ class Protector(_FrameProtector):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_backend"}
+        return {
+            name: value
+            for name, value in self.__dict__.items()
+            if name not in ("_backend", "_finder")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._backend = open_backend(self._engine, self._threads)
+        self._finder = Finder(self._backend, self._detector)
 
 
 class Stream(_FrameProtector):
@@ -214,27 +216,28 @@ class Stream(_FrameProtector):
     def __init__(self, protector: Protector) -> None:
         self.pixel_format = protector.pixel_format
         self._protector = protector
-        self._tracker = Tracker()
+        self._tracker = Tracker(
+            protector._finder, protector._min_face, protector._effort == "thorough"
+        )
 
     def protect_picture(self, picture: Picture, faces: Sequence[Face] | None = None) -> list[Face]:
-        found = self._protector.find_faces(picture) if faces is None else _checked(faces)
-        followed = self._tracker.update(picture, found, self._protector._backend)
-        return self._protector.protect_picture(picture, followed)
+        followed = self._tracker.update(picture, None if faces is None else checked_faces(faces))
+        return self._protector.protect_picture(picture, list(followed.values()))
+
+
+def _checked_min_face(min_face: int) -> int:
+    if not isinstance(min_face, Integral) or int(min_face) < _SMALLEST_MIN_FACE:
+        raise InputError(
+            f"min_face must be a whole number of pixels, {_SMALLEST_MIN_FACE} or more; "
+            f"got {min_face!r}."
+        )
+    return int(min_face)
 
 
 def _checked_strength(strength: float) -> float:
     if not isinstance(strength, Real) or not 0 < float(strength) < math.inf:
         raise InputError(f"strength must be a number above 0 (1 is usual); got {strength!r}.")
     return float(strength)
-
-
-def _checked(faces: Iterable[Face]) -> list[Face]:
-    listed = list(faces) if isinstance(faces, Iterable) else None
-    if listed is None or not all(isinstance(face, Face) for face in listed):
-        raise InputError(
-            "Faces must be a list of mirage_sdk.Face(box, landmarks), or an empty list."
-        )
-    return listed
 
 
 def _placement(face: Face, picture: Picture) -> Array:

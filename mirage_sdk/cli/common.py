@@ -38,10 +38,17 @@ def add_protector_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PX",
         help="smallest face to look for (default: 32)",
     )
+    parser.add_argument(
+        "--effort",
+        choices=("realtime", "thorough"),
+        help="time to spend on each frame (default: thorough for files, realtime for live input)",
+    )
     parser.add_argument("--detector", type=Path, metavar="YUNET.onnx", help="find faces with YuNet")
 
 
-def make_protector(options: argparse.Namespace, **more: Any) -> Protector:
+def make_protector(
+    options: argparse.Namespace, usual_effort: str = "realtime", **more: Any
+) -> Protector:
     """The Protector that `add_protector_arguments` describes."""
     detector = YuNetDetector(options.detector) if options.detector else None
     return Protector(
@@ -49,6 +56,7 @@ def make_protector(options: argparse.Namespace, **more: Any) -> Protector:
         strength=options.strength,
         min_face=options.min_face,
         detector=detector,
+        effort=options.effort or usual_effort,
         **more,
     )
 

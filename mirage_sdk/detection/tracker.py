@@ -1,13 +1,14 @@
 """Follows faces through video: steadies their landmarks and covers the detector's dropouts."""
 
 import functools
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from mirage_sdk.arrays import Array
-from mirage_sdk.backends.contract import Backend
 from mirage_sdk.detection.builtin import MIN_EVIDENCE, SURE_SCORE, candidate_of, locate
+from mirage_sdk.detection.finder import Finder
 from mirage_sdk.detection.pyramid import Pyramid
 from mirage_sdk.faces import Face, overlaps
 from mirage_sdk.imaging.pictures import Picture
@@ -24,6 +25,7 @@ _CUT_LEVELS, _CUT_SHARE = 16, 0.4
 @dataclass(eq=False)
 class _Track:
     face: Face
+    number: int
     velocity: Array = field(default_factory=lambda: np.zeros(2))
     unseen: int = 0
     guesses_left: int = 0  # frames in which it may be kept with nothing to be seen there
@@ -55,18 +57,23 @@ def _trust(error: Array, size: float) -> float:
 class Tracker:
     """The state of one camera. It only ever adds to the faces that the detector found."""
 
-    def __init__(self) -> None:
+    def __init__(self, finder: Finder, min_face: int, thorough: bool) -> None:
+        self._finder, self._min_face, self._thorough = finder, min_face, thorough
+        self._numbers = itertools.count()
         self._tracks: list[_Track] = []
         self._shape = (0, 0)
         self._thumbnail = np.zeros(_THUMBNAIL[::-1])
 
-    def update(self, picture: Picture, found: list[Face], backend: Backend) -> list[Face]:
-        """The faces to protect in the next frame, given those that were `found` in it."""
+    def update(self, picture: Picture, found: list[Face] | None = None) -> dict[int, Face]:
+        """The next frame's faces, by the numbers of their tracks. `found` replaces the search."""
+        if found is None:
+            found = self._finder.find(picture, self._min_face, thorough=self._thorough)
+        backend = self._finder.backend
         new_scene = self._is_new_scene(picture)
         lost, tracks = list(self._tracks), []
         for face in found:
             if (track := _nearest(face, lost)) is None:
-                track = _Track(face)
+                track = _Track(face, next(self._numbers))
             else:
                 lost.remove(track)
                 track.observe(face)
@@ -94,7 +101,7 @@ class Tracker:
             if inside and track.unseen <= HOLD_FRAMES and not _nearest(track.face, tracks):
                 tracks.append(track)
         self._tracks = tracks
-        return [track.face for track in tracks]
+        return {track.number: track.face for track in tracks}
 
     def _is_new_scene(self, picture: Picture) -> bool:
         thumbnail = picture.grey(_THUMBNAIL)
