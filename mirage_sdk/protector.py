@@ -20,6 +20,7 @@ from mirage_sdk.faces import Face, FaceDetector, checked_faces
 from mirage_sdk.imaging.frames import PixelFormat, check_pixel_format, check_uint8, open_frame
 from mirage_sdk.imaging.geometry import CROP_SIZE, align, scale_of
 from mirage_sdk.imaging.pictures import PackedPicture, Picture
+from mirage_sdk.imaging.render import Change
 from mirage_sdk.keys import pseudo_identity, random_key
 
 _SMALLEST_MIN_FACE = 8
@@ -152,7 +153,7 @@ class Protector(_FrameProtector):
             # Every change is made and checked first, so a failure leaves the picture as it was.
             changes = self._changes(np.stack([picture.crop(each) for each in placements]))
             for change, placement in zip(changes, placements, strict=True):
-                picture.add(change, placement)
+                picture.apply(Change(change), placement)
         return faces
 
     def protect_crops(self, crops: Array) -> Array:
@@ -168,7 +169,7 @@ class Protector(_FrameProtector):
         if pictures:
             changes = self._changes(np.stack([picture.bgr() for picture in pictures]))
             for picture, change in zip(pictures, changes, strict=True):
-                picture.add(change, same)
+                picture.apply(Change(change), same)
         return result
 
     def _changes(self, crops: Array) -> Array:

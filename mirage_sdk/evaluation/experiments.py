@@ -18,7 +18,7 @@ from mirage_sdk.errors import InputError
 from mirage_sdk.evaluation import quality
 from mirage_sdk.faces import Face
 from mirage_sdk.imaging.geometry import CROP_SIZE, align, cut, scale_of
-from mirage_sdk.imaging.render import add_change
+from mirage_sdk.imaging.render import Change, render
 from mirage_sdk.protector import Protector
 
 _POSTED_QUALITY = 85
@@ -82,7 +82,7 @@ def _undone(protector: Protector, shot: Shot) -> Array:
 
 def _on_face(photo: Array, shot: Shot, treat: Callable[[Array], Array]) -> Array:
     result, crop = photo.copy(), cut(photo, shot.placement).astype(np.float32)
-    add_change(result, treat(crop) - crop, shot.placement)
+    render(result, Change(treat(crop) - crop), shot.placement, np.eye(3))
     return result
 
 

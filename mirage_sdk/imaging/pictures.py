@@ -10,8 +10,10 @@ import numpy as np
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
 from mirage_sdk.imaging.geometry import cut, on_resized
-from mirage_sdk.imaging.render import add_change
+from mirage_sdk.imaging.render import Change, render
 
+_MOST_STRETCH = 16
+_TO_GREY = np.full((1, 3), 1 / 3)
 ColorMatrix = Literal["bt601", "bt709", "bt2020"]
 _RED_AND_BLUE_SHARES = {
     "bt601": (0.299, 0.114),
@@ -21,43 +23,64 @@ _RED_AND_BLUE_SHARES = {
 
 
 class Picture(ABC):
-    """Pixels that `Protector.protect_picture` changes in place."""
+    """Pixels that `Protector.protect_picture` changes in place.
 
-    plane: Array  # the one at full resolution
+    `pixel_aspect` is a stored pixel's width over its height. If it is not 1, the picture presents
+    itself stretched along one axis, as a player shows it, and its faces are in those pixels.
+    """
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Height and width."""
-        return self.plane.shape[0], self.plane.shape[1]
+    def __init__(self, plane: Array, pixel_aspect: float) -> None:
+        if not 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
+            raise InputError(
+                f"pixel_aspect must be from 1/{_MOST_STRETCH} to {_MOST_STRETCH}; "
+                f"got {pixel_aspect!r}."
+            )
+        self.plane = plane  # the one at full resolution
+        height, width = plane.shape[:2]
+        self.shape = round(height / min(pixel_aspect, 1)), round(width * max(pixel_aspect, 1))
+        self._zoom = np.divide((width, height), self.shape[::-1])
+
+    def _shown(self, plane: Array, size: tuple[int, int] | None = None) -> Array:
+        size = size or self.shape[::-1]
+        return plane if plane.shape[1::-1] == size else cv2.resize(plane, size)
 
     @abstractmethod
     def grey(self, size: tuple[int, int] | None = None) -> Array:
-        """The picture as uint8 grey, which may share its memory; or a rough copy of `size`."""
+        """The picture as HxW uint8, which may share its memory; or a rough copy of `size`."""
 
     @abstractmethod
     def bgr(self) -> Array:
-        """The whole picture as uint8 BGR, for other people's detectors."""
+        """The whole picture as HxWx3 uint8 BGR, for other people's detectors."""
 
     @abstractmethod
     def crop(self, placement: Array) -> Array:
-        """The aligned face as uint8 BGR."""
+        """The aligned face as 112x112x3 uint8 BGR."""
 
     @abstractmethod
-    def add(self, change: Array, placement: Array) -> None:
-        """Add a crop's change: float32 BGR, in 8-bit levels."""
+    def apply(self, change: Change, placement: Array) -> None:
+        """Render the change that was made for `crop(placement)`."""
 
 
 class PackedPicture(Picture):
     """HxW grey, or HxWx3 or HxWx4 colour, in uint8 or uint16. A fourth channel is left alone."""
 
-    def __init__(self, pixels: Array, rgb: bool = False) -> None:
-        self.plane = pixels
+    def __init__(self, pixels: Array, rgb: bool = False, *, pixel_aspect: float = 1.0) -> None:
+        layouts = (), (1,), (3,), (4,)
+        known = pixels.dtype in (np.uint8, np.uint16) and pixels.shape[2:] in layouts
+        if not known or pixels.ndim < 2 or not pixels.size:
+            raise InputError(
+                "A packed picture is HxW, HxWx3 or HxWx4, in uint8 or uint16; "
+                f"got {pixels.shape} {pixels.dtype}."
+            )
+        super().__init__(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, pixel_aspect)
         self._rgb = rgb
-        channels = pixels.shape[2] if pixels.ndim == 3 else 1
-        self._step, self._from_bgr = _packed_layout(pixels.dtype, channels, rgb)
+        self._colours = self.plane[..., :3] if self.plane.ndim == 3 else self.plane
+        # Cameras often put 10 to 14 bits in the low end of 16.
+        bits = 8 if pixels.dtype == np.uint8 else max(int(self._colours.max()).bit_length(), 8)
+        self._peak = 2**bits - 1
 
     def _eight_bit(self, part: Array) -> Array:
-        return part if self._step == 1 else cv2.convertScaleAbs(part, alpha=1 / self._step)
+        return part if part.dtype == np.uint8 else cv2.convertScaleAbs(part, alpha=255 / self._peak)
 
     def _to_bgr(self, part: Array) -> Array:
         part = self._eight_bit(part)
@@ -68,18 +91,20 @@ class PackedPicture(Picture):
         return part if part.shape[2] == 3 else cv2.cvtColor(part, cv2.COLOR_BGRA2BGR)
 
     def grey(self, size: tuple[int, int] | None = None) -> Array:
-        plane = cv2.resize(self.plane, size) if size else self.plane
+        plane = self._shown(self.plane, size)
         code = cv2.COLOR_RGB2GRAY if self._rgb else cv2.COLOR_BGR2GRAY
         return self._eight_bit(cv2.cvtColor(plane, code) if plane.ndim == 3 else plane)
 
     def bgr(self) -> Array:
-        return self._to_bgr(self.plane)
+        return self._to_bgr(self._shown(self.plane))
 
     def crop(self, placement: Array) -> Array:
-        return self._to_bgr(cut(self.plane, placement))
+        return self._to_bgr(cut(self.plane, on_resized(placement, self._zoom)))
 
-    def add(self, change: Array, placement: Array) -> None:
-        add_change(self.plane, cv2.transform(change, self._from_bgr), placement)
+    def apply(self, change: Change, placement: Array) -> None:
+        from_bgr = np.eye(3)[:: -1 if self._rgb else 1] if self.plane.ndim == 3 else _TO_GREY
+        placement = on_resized(placement, self._zoom)
+        render(self._colours, change, placement, from_bgr * self._peak / 255, peak=self._peak)
 
 
 class YuvPicture(Picture):
@@ -95,6 +120,7 @@ class YuvPicture(Picture):
         bits: int = 8,
         full_range: bool = False,
         matrix: ColorMatrix = "bt709",
+        pixel_aspect: float = 1.0,
     ) -> None:
         dtype = np.dtype(np.uint8 if bits == 8 else np.uint16)
         layout = [plane.shape[2:] for plane in (luma, *chroma)]
@@ -105,45 +131,37 @@ class YuvPicture(Picture):
                 f"{bits}-bit YUV needs {dtype} planes: HxW luma, then U and V or one hxwx2 plane; "
                 f"got {[(plane.shape, str(plane.dtype)) for plane in (luma, *chroma)]}."
             )
-        self.plane, self._chroma, self._peak = luma, chroma, 2**bits - 1
-        self._from_bgr, self._to_bgr_matrix = _yuv_matrices(bits, full_range, matrix)
+        super().__init__(luma, pixel_aspect)
+        self._chroma, self._peak = chroma, 2**bits - 1
+        self._from_bgr, self._to_bgr_matrix, self._black = _yuv_matrices(bits, full_range, matrix)
         # Odd sizes round the chroma's size up.
-        self._chroma_zoom = 1 / np.ceil(np.divide(luma.shape, chroma[0].shape[:2]))[::-1]
+        self._chroma_zoom = self._zoom / np.ceil(np.divide(luma.shape, chroma[0].shape[:2]))[::-1]
 
     def _to_bgr(self, planes: list[Array]) -> Array:
         yuv = cv2.merge(planes).astype(np.float32)
         return cv2.convertScaleAbs(np.maximum(cv2.transform(yuv, self._to_bgr_matrix), 0))
 
     def grey(self, size: tuple[int, int] | None = None) -> Array:
-        plane = cv2.resize(self.plane, size) if size else self.plane
+        plane = self._shown(self.plane, size)
         return plane if self._peak == 255 else cv2.convertScaleAbs(plane, alpha=255 / self._peak)
 
     def bgr(self) -> Array:
-        return self._to_bgr([self.plane, *(cv2.resize(c, self.shape[::-1]) for c in self._chroma)])
+        return self._to_bgr([self._shown(plane) for plane in (self.plane, *self._chroma)])
 
     def crop(self, placement: Array) -> Array:
         chroma = (cut(plane, on_resized(placement, self._chroma_zoom)) for plane in self._chroma)
-        return self._to_bgr([cut(self.plane, placement), *chroma])
+        return self._to_bgr([cut(self.plane, on_resized(placement, self._zoom)), *chroma])
 
-    def add(self, change: Array, placement: Array) -> None:
-        y, u, v = cv2.split(cv2.transform(change, self._from_bgr))
-        add_change(self.plane, y, placement, self._peak)
-        changes = (u, v) if len(self._chroma) == 2 else (cv2.merge([u, v]),)
-        for plane, chroma_change in zip(self._chroma, changes, strict=True):
-            add_change(plane, chroma_change, on_resized(placement, self._chroma_zoom), self._peak)
-
-
-@functools.cache
-def _packed_layout(dtype: np.dtype[np.uint8], channels: int, rgb: bool) -> tuple[float, Array]:
-    """The size of an 8-bit level, and the matrix that takes a BGR change to the channels."""
-    step = np.iinfo(dtype).max / 255
-    from_bgr = np.eye(4, 3)[[2, 1, 0, 3] if rgb else slice(None)][:channels]
-    return step, (np.full((1, 3), 1 / 3) if channels == 1 else from_bgr) * step
+    def apply(self, change: Change, placement: Array) -> None:
+        channels = [[0], [1], [2]] if len(self._chroma) == 2 else [[0], [1, 2]]
+        for plane, held in zip((self.plane, *self._chroma), channels, strict=True):
+            there = on_resized(placement, self._zoom if held == [0] else self._chroma_zoom)
+            render(plane, change, there, self._from_bgr[held], self._black[held], self._peak)
 
 
 @functools.cache
-def _yuv_matrices(bits: int, full_range: bool, matrix: ColorMatrix) -> tuple[Array, Array]:
-    """From a BGR change to a YUV change, and from YUV pixels to BGR pixels."""
+def _yuv_matrices(bits: int, full_range: bool, matrix: ColorMatrix) -> tuple[Array, Array, Array]:
+    """From a BGR change to a YUV change; from YUV pixels to BGR pixels; and black, in YUV."""
     step = 2 ** (bits - 8)
     red, blue = _RED_AND_BLUE_SHARES[matrix]
     y = np.array([blue, 1 - red - blue, red])
@@ -152,4 +170,4 @@ def _yuv_matrices(bits: int, full_range: bool, matrix: ColorMatrix) -> tuple[Arr
     black = np.array([0 if full_range else 16, 128, 128]) * step
     from_bgr = np.stack([y, u, v]) * spans[:, None]
     inverse = np.linalg.inv(from_bgr)
-    return from_bgr, np.column_stack([inverse, -inverse @ black])
+    return from_bgr, np.column_stack([inverse, -inverse @ black]), black

@@ -1,49 +1,90 @@
-"""Adds a crop's change to the frame. The frame itself is never resampled, so its detail stays."""
+"""Renders a change, which is given on the aligned crop, into a plane at its own resolution."""
+
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
-from mirage_sdk.imaging.geometry import finer, footprint, on_resized, relative_to, scale_of
+from mirage_sdk.imaging.geometry import finer, footprint, relative_to
 
-_STRIP_PIXELS = 1 << 18  # keeps the float copy of a huge face small and in cache
-_SMOOTH_FROM_SCALE = 4  # from here, linear interpolation alone would show facets
-_ZERO = 128  # of a change held in uint8
+_STRIP_PIXELS = 1 << 16  # keeps the float copies of a huge face small and in cache
+_SMOOTH_FROM_SCALE = 3  # from here, linear interpolation alone would show facets
+_ALIASED_BELOW_SCALE = 0.75
 
 
-def add_change(plane: Array, change: Array, placement: Array, peak: int | None = None) -> None:
-    """Add a float32 `change`, which is zero at its edge, to a plane with the same channels."""
+@dataclass(frozen=True)
+class Change:
+    """`out(p) = in(p + flow(p)) * (1 + gain(p)) + offset(p)`, in float32 on the aligned crop.
+
+    `offset` is HxWx3 BGR in 8-bit levels. `motion` is HxWx3: the flow's x and y in the crop's
+    pixels, and the gain. Both are zero at the crop's edge.
+    """
+
+    offset: Array
+    motion: Array | None = None
+
+    def scaled(self, factor: float) -> "Change":
+        """The same change, `factor` times as large."""
+        return Change(self.offset * factor, None if self.motion is None else self.motion * factor)
+
+
+def prefilter_sigma(scale: float) -> float:
+    """The blur, in crop pixels, that keeps a change from aliasing in a smaller face."""
+    return min(0.3 / scale, 10) if scale < _ALIASED_BELOW_SCALE else 0
+
+
+def render(
+    plane: Array,
+    change: Change,
+    placement: Array,
+    from_bgr: Array,
+    black: Array | float = 0,
+    peak: int | None = None,
+) -> None:
+    """Change an HxW or HxWxC plane of uint8 or uint16 in place.
+
+    `from_bgr` (Cx3) takes the offset to the plane's channels. The gain scales each channel's
+    distance from `black`, and results above `peak` are clipped.
+    """
     if not plane.flags.writeable:
         raise InputError("The frame is read-only, so it cannot be changed in place. Pass a copy.")
-    scale = scale_of(placement)
-    if scale < 0.75:  # detail finer than the frame's pixels would alias
-        change = cv2.GaussianBlur(change, (0, 0), min(0.3 / scale, 10))
-    rows, columns = footprint(placement, change.shape[1::-1], plane.shape)
+    offset, motion = cv2.transform(change.offset, from_bgr), change.motion
+    fields = [offset]
+    if motion is not None:
+        if np.any(black):
+            offset -= np.multiply.outer(motion[..., 2], np.float32(black)).reshape(offset.shape)
+        to_plane = np.eye(3)
+        to_plane[:2, :2] = placement[:, :2]
+        fields.append(cv2.transform(motion, to_plane))
+    rows, columns = footprint(placement, offset.shape[1::-1], plane.shape)
     area, placement = plane[rows, columns], relative_to(placement, rows, columns)
-    if scale >= _SMOOTH_FROM_SCALE:
-        change = cv2.resize(change, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
+    scale = float(np.sqrt(abs(np.linalg.det(placement[:, :2]))))
+    if sigma := prefilter_sigma(scale):
+        fields = [cv2.GaussianBlur(each, (0, 0), sigma) for each in fields]
+    elif scale >= _SMOOTH_FROM_SCALE:
+        fields = [cv2.resize(f, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC) for f in fields]
         placement = finer(placement, 2)
-        if plane.dtype == np.uint8:
-            _add_enlarged(area, change, placement)
-            return
+
+    source, height = area.copy(), max(_STRIP_PIXELS // area.shape[1], 1)
     depth = cv2.CV_8U if plane.dtype == np.uint8 else cv2.CV_16U
-    height = max(_STRIP_PIXELS // area.shape[1], 1)
     for top in range(0, len(area), height):
-        strip = area[top : top + height]
-        moved = cv2.warpAffine(change, placement - [[0, 0, 0], [0, 0, top]], strip.shape[1::-1])
-        result = cv2.add(strip, moved, dtype=depth)
-        strip[:] = result if peak in (None, 255) else np.minimum(result, peak)
+        strip, shifted = source[top : top + height], placement - [[0, 0, 0], [0, 0, top]]
+        added, *moving = (cv2.warpAffine(each, shifted, strip.shape[1::-1]) for each in fields)
+        if moving:
+            strip, added = _moved_and_shaded(source, top, moving[0], added)
+        result = cv2.add(strip, added, dtype=depth)
+        area[top : top + height] = result if peak in (None, 255) else np.minimum(result, peak)
 
 
-def _add_enlarged(area: Array, change: Array, placement: Array) -> None:
-    """Turn the change while it is small, then enlarge it in 8 bits, which is much faster."""
-    size = area.shape[1::-1]
-    small = np.ceil(np.divide(size, scale_of(placement))).astype(int)
-    placement = on_resized(placement, small / size)
-    turned = cv2.warpAffine(change, placement, small.tolist())
-    enlarged = cv2.resize(cv2.convertScaleAbs(np.maximum(turned, -_ZERO), beta=_ZERO), size)
-    if area[0].flags.c_contiguous and area.strides[0] >= area[0].nbytes:  # OpenCV can write to it
-        cv2.addWeighted(area, 1, enlarged, 1, -_ZERO, dst=area)
-    else:
-        area[:] = cv2.addWeighted(area, 1, enlarged, 1, -_ZERO)
+def _moved_and_shaded(source: Array, top: int, motion: Array, added: Array) -> tuple[Array, Array]:
+    """The rows from `top` after the flow, and `added` plus what the gain adds to them."""
+    xs, ys, gain = cv2.split(motion)
+    xs += np.arange(xs.shape[1], dtype=np.float32)
+    ys += np.arange(top, top + len(ys), dtype=np.float32)[:, None]
+    # Linear interpolation would soften pores and hairs wherever the flow is half a pixel.
+    moved = cv2.remap(source, xs, ys, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    gains = cv2.merge([gain] * source.shape[2]) if source.ndim == 3 else gain
+    cv2.accumulateProduct(moved.astype(np.float32), gains, added)
+    return moved, added

@@ -227,7 +227,7 @@ def test_a_closed_protector_raises():
 
 def test_the_runtime_imports_no_training_library():
     code = (
-        "import sys, numpy, mirage_sdk.cli, mirage_export, mirage_train.evaluation;"
+        "import sys, numpy, mirage_sdk.cli, mirage_export, mirage_sdk.evaluation.protocol;"
         "mirage_sdk.Protector().protect(numpy.zeros((9, 9, 3), 'u1'));"
         "print({'torch', 'onnx', 'av', 'PIL'} & set(sys.modules))"
     )
