@@ -1,12 +1,11 @@
-"""The Protector: frame -> detect -> align -> generate -> paste."""
+"""The Protector: frame -> detect -> align -> make the change -> render."""
 
 import copy
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
 import numpy as np
 
@@ -15,51 +14,25 @@ from mirage_sdk.backends.choose import BACKEND_NAMES, Engine, open_backend
 from mirage_sdk.backends.contract import Backend
 from mirage_sdk.detection.finder import Finder
 from mirage_sdk.detection.tracker import Tracker
-from mirage_sdk.errors import InputError, ModelError
+from mirage_sdk.errors import InputError
 from mirage_sdk.faces import Face, FaceDetector, checked_faces
 from mirage_sdk.imaging.frames import PixelFormat, check_pixel_format, check_uint8, open_frame
-from mirage_sdk.imaging.geometry import CROP_SIZE, align, scale_of
+from mirage_sdk.imaging.geometry import CROP_SIZE
 from mirage_sdk.imaging.pictures import PackedPicture, Picture
-from mirage_sdk.imaging.render import Change
 from mirage_sdk.keys import pseudo_identity, random_key
+from mirage_sdk.protection.contract import Changer, Effort, Settings, Subject
+from mirage_sdk.protection.faces import protect_faces
+from mirage_sdk.protection.guided import Guided
+from mirage_sdk.protection.one_pass import OnePass
+from mirage_sdk.stream import FrameProtector, Result, Stream
+
+__all__ = ["Protector", "Result", "Stream"]  # pickles from 0.4.0 look for all three here
 
 _SMALLEST_MIN_FACE = 8
+_CROPS_AT_ONCE = 64  # each takes about 1 MB while it is being refined
 
 
-class Result(NamedTuple):
-    """A protected frame and the faces that were changed in it."""
-
-    frame: Array
-    faces: list[Face]
-
-
-class _FrameProtector(ABC):
-    """The array interface that a Protector and its streams share."""
-
-    pixel_format: PixelFormat
-
-    def protect(
-        self, frame: Array, *, faces: Sequence[Face] | None = None, in_place: bool = False
-    ) -> Array:
-        """A new frame with every face changed. By default frames are HxWx3 uint8 BGR.
-
-        `faces` replaces detection. With `in_place`, `frame` itself is changed and returned.
-        """
-        return self.process(frame, faces=faces, in_place=in_place).frame
-
-    def process(
-        self, frame: Array, *, faces: Sequence[Face] | None = None, in_place: bool = False
-    ) -> Result:
-        """As `protect`, but returns the faces too."""
-        frame, picture = open_frame(frame, self.pixel_format, in_place)
-        return Result(frame, self.protect_picture(picture, faces))
-
-    @abstractmethod
-    def protect_picture(self, picture: Picture, faces: Sequence[Face] | None = None) -> list[Face]:
-        """Change every face of a picture in place, and return the faces."""
-
-
-class Protector(_FrameProtector):
+class Protector(FrameProtector):
     """Changes faces so that recognition models match them less. Thread-safe and picklable.
 
     Args:
@@ -70,15 +43,10 @@ class Protector(_FrameProtector):
         pixel_format: The layout of the frames passed to `protect`.
         detector: Replaces the built-in face detector.
         threads: CPU threads for each call; 0 means one for each core.
+        effort: "thorough" searches harder and refines each change for longer than "realtime".
     """
 
-    _backend: Backend
-    _detector: FaceDetector | None
-    _engine: Engine
-    _min_face: int
-    _strength: float
-    _threads: int
-    _z: Array
+    _effort: Effort = "realtime"  # which pickles from 0.4.0 lack
 
     def __init__(
         self,
@@ -90,9 +58,9 @@ class Protector(_FrameProtector):
         pixel_format: PixelFormat = "bgr",
         detector: FaceDetector | None = None,
         threads: int = 0,
-        effort: str = "realtime",
+        effort: Effort = "realtime",
     ) -> None:
-        self._strength = _checked_strength(strength)
+        self._strength, self._effort = _checked_strength(strength), _checked_effort(effort)
         if detector is not None and not callable(getattr(detector, "detect", None)):
             raise InputError(
                 "detector needs a detect(frame, min_face) method, as YuNetDetector has."
@@ -100,17 +68,29 @@ class Protector(_FrameProtector):
         check_pixel_format(pixel_format)
         self.pixel_format = pixel_format
         self._min_face, self._detector = _checked_min_face(min_face), detector
-        self._effort = effort
         self._z = pseudo_identity(random_key() if key is None else key)
-        named = engine is None or engine in BACKEND_NAMES
-        self._engine, self._threads = engine if named else Path(engine or "").absolute(), threads
-        self._backend = open_backend(self._engine, threads)
-        self._finder = Finder(self._backend, self._detector)
+        named = engine is None or isinstance(engine, Backend) or engine in BACKEND_NAMES
+        self._engine = engine if named else Path(engine).absolute()  # type: ignore[arg-type]
+        self._threads = threads
+        self._open()
+
+    def _open(self) -> None:
+        self._backend = backend = open_backend(self._engine, self._threads)
+        self._finder = Finder(backend, self._detector)
+        self._changer: Changer = Guided(backend) if "step" in backend.networks else OnePass(backend)
 
     @property
     def backend(self) -> str:
         """The name of the backend in use."""
         return self._backend.name
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings(self._z, self._strength, self._effort)
+
+    @property
+    def _thorough(self) -> bool:
+        return self._effort == "thorough"
 
     def with_key(self, key: str | None = None) -> "Protector":
         """A Protector with another key, by default a random one, that shares the networks."""
@@ -124,37 +104,31 @@ class Protector(_FrameProtector):
         twin._strength = _checked_strength(strength)
         return twin
 
-    def with_effort(self, effort: str) -> "Protector":
+    def with_effort(self, effort: Effort) -> "Protector":
         """A Protector with another effort that shares the networks and the key."""
         twin = copy.copy(self)
-        twin._effort = effort
+        twin._effort = _checked_effort(effort)
         return twin
 
-    def stream(self) -> "Stream":
+    def stream(self) -> Stream:
         """An object for one camera or clip, which follows faces from frame to frame."""
-        return Stream(self)
+        tracker = Tracker(self._finder, self._min_face, self._thorough)
+        return Stream(self.pixel_format, tracker, self._changer, self._settings)
 
     def find_faces(self, picture: Picture, any_orientation: bool = False) -> list[Face]:
         """The faces of a picture. `any_orientation` also looks sideways and upside down."""
-        thorough = self._effort == "thorough"
-        return self._finder.find(picture, self._min_face, any_orientation, thorough)
+        return self._finder.find(picture, self._min_face, any_orientation, self._thorough)
 
     def detect(self, frame: Array, min_face: int | None = None) -> list[Face]:
-        """The faces of a frame, which is not changed."""
+        """The faces of a uint8 frame in `pixel_format`, which is not changed."""
         min_face = self._min_face if min_face is None else _checked_min_face(min_face)
         borrowed = self.pixel_format != "i420"  # which may need a contiguous copy
         picture = open_frame(frame, self.pixel_format, borrowed)[1]
-        return self._finder.find(picture, min_face, thorough=self._effort == "thorough")
+        return self._finder.find(picture, min_face, thorough=self._thorough)
 
     def protect_picture(self, picture: Picture, faces: Sequence[Face] | None = None) -> list[Face]:
         faces = self.find_faces(picture) if faces is None else checked_faces(faces)
-        placements = [_placement(face, picture) for face in faces]
-        if faces:
-            # Every change is made and checked first, so a failure leaves the picture as it was.
-            changes = self._changes(np.stack([picture.crop(each) for each in placements]))
-            for change, placement in zip(changes, placements, strict=True):
-                picture.apply(Change(change), placement)
-        return faces
+        return protect_faces(self._changer, self._settings, picture, faces, [None] * len(faces))[0]
 
     def protect_crops(self, crops: Array) -> Array:
         """Protect Nx112x112x3 uint8 faces, aligned as for ArcFace, in pixel_format's order."""
@@ -164,24 +138,11 @@ class Protector(_FrameProtector):
                 f"Aligned crops have shape (N, {CROP_SIZE}, {CROP_SIZE}, 3); got {crops.shape}. "
                 "Use protect for anything else."
             )
-        result, same = crops.copy(), np.eye(2, 3)
-        pictures = [PackedPicture(crop, self.pixel_format.startswith("rgb")) for crop in result]
-        if pictures:
-            changes = self._changes(np.stack([picture.bgr() for picture in pictures]))
-            for picture, change in zip(pictures, changes, strict=True):
-                picture.apply(Change(change), same)
+        result, rgb = crops.copy(), self.pixel_format.startswith("rgb")
+        subjects = [Subject(PackedPicture(crop, rgb), np.eye(2, 3)) for crop in result]
+        for start in range(0, len(subjects), _CROPS_AT_ONCE):
+            self._changer.protect(subjects[start : start + _CROPS_AT_ONCE], self._settings)
         return result
-
-    def _changes(self, crops: Array) -> Array:
-        z = np.repeat(self._z[None], len(crops), axis=0)
-        strength = np.full(len(crops), self._strength, np.float32)
-        changes = self._backend.run("generator", crops, z, strength)
-        if any(max(change.max(), -change.min()) < 1 for change in changes):
-            raise ModelError(
-                "The change is under one grey level, so the face would stay as it is. "
-                "Raise strength, or use another model."
-            )
-        return changes
 
     def close(self) -> None:
         """Release the networks, which streams and copies share."""
@@ -199,31 +160,12 @@ class Protector(_FrameProtector):
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self.__dict__.items()
-            if name not in ("_backend", "_finder")
-        }
+        opened = "_backend", "_finder", "_changer"
+        return {name: value for name, value in self.__dict__.items() if name not in opened}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._backend = open_backend(self._engine, self._threads)
-        self._finder = Finder(self._backend, self._detector)
-
-
-class Stream(_FrameProtector):
-    """Protects the frames of one camera, in order. Use one for each camera."""
-
-    def __init__(self, protector: Protector) -> None:
-        self.pixel_format = protector.pixel_format
-        self._protector = protector
-        self._tracker = Tracker(
-            protector._finder, protector._min_face, protector._effort == "thorough"
-        )
-
-    def protect_picture(self, picture: Picture, faces: Sequence[Face] | None = None) -> list[Face]:
-        followed = self._tracker.update(picture, None if faces is None else checked_faces(faces))
-        return self._protector.protect_picture(picture, list(followed.values()))
+        self._open()
 
 
 def _checked_min_face(min_face: int) -> int:
@@ -241,15 +183,7 @@ def _checked_strength(strength: float) -> float:
     return float(strength)
 
 
-def _placement(face: Face, picture: Picture) -> Array:
-    with np.errstate(all="ignore"):
-        placement = align(face.landmarks)
-    side = scale_of(placement) * CROP_SIZE
-    middle = face.landmarks.mean(axis=0)
-    near = (middle > -side / 2).all() and (middle < np.add(picture.shape[::-1], side / 2)).all()
-    if not (2 <= side < math.inf and near):
-        raise InputError(
-            f"Landmarks {face.landmarks.round(1).tolist()} describe no face in a "
-            f"{picture.shape[1]}x{picture.shape[0]} frame. Give them in the frame's pixels."
-        )
-    return placement
+def _checked_effort(effort: Effort) -> Effort:
+    if effort not in (known := get_args(Effort)):
+        raise InputError(f"effort must be one of {', '.join(known)}; got {effort!r}.")
+    return effort

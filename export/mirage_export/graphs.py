@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 import torch
+from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 from torch import Tensor, nn
 
@@ -14,6 +15,9 @@ from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import INPUT_NAMES, OUTPUT_NAME, Network
 from mirage_sdk.backends.model_folder import Precision
 from mirage_sdk.detection.outputs import SCANNER_MULTIPLE
+from mirage_train.networks.fields import Fields
+from mirage_train.networks.generator import Generator
+from mirage_train.networks.step import Panel, Step, as_rgb
 
 OPSET = 18  # TensorRT misreads some operators of later opsets without a word
 
@@ -24,24 +28,31 @@ class Deployed(nn.Module):
     def __init__(self, network: nn.Module, precision: Precision = "fp32") -> None:
         super().__init__()
         self._dtype = torch.float16 if precision == "fp16" else torch.float32
-        self.network = copy.deepcopy(network).eval()
-        if precision != "fp32":
-            _fold_batch_norms(self.network)  # their variances can exceed a narrow type's range
-        self.network.to(self._dtype).requires_grad_(False)
-        self.eval()
+        self.network = copy.deepcopy(network).eval().requires_grad_(False)
+        if isinstance(network, Panel | Step):
+            for panel in (each for each in self.modules() if isinstance(each, Panel)):
+                panel.precision = self._dtype
+        elif precision != "fp32":
+            fold_batch_norms(self.network)  # their variances can exceed a narrow type's range
+            for part in [*self.network.children()] if isinstance(network, Generator) else [self]:
+                if not isinstance(part, Fields):
+                    part.to(self._dtype)
+        self.requires_grad_(False).eval()
 
-    def forward(
-        self, pixels: Tensor, z: Tensor | None = None, strength: Tensor | None = None
-    ) -> Tensor:
-        if z is None or strength is None:
-            detections: Tensor = self.network(pixels)
-            return detections
-        rgb = (pixels.float().permute(0, 3, 1, 2).flip(1) / 255).to(self._dtype)
-        change: Tensor = self.network(rgb, z.to(self._dtype))[0]
-        return (change * (strength * 255)[:, None, None, None]).flip(1).permute(0, 2, 3, 1)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        output: Tensor
+        if not isinstance(self.network, Generator):
+            output = self.network(*inputs)
+            return output
+        bgr, z, *strength = inputs
+        output = self.network(as_rgb(bgr).to(self._dtype), z.to(self._dtype))[0]
+        if not strength:
+            return output
+        return (output * (strength[0] * 255)[:, None, None, None]).flip(1).permute(0, 2, 3, 1)
 
 
-def _fold_batch_norms(network: nn.Module) -> None:
+def fold_batch_norms(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution before it, in place."""
     for block in [module for module in network.modules() if isinstance(module, nn.Sequential)]:
         for index in range(1, len(block)):
             layer, norm = block[index - 1], block[index]
@@ -67,14 +78,14 @@ def to_onnx(name: Network, deployed: Deployed, example: list[Array]) -> bytes:
             tuple(torch.from_numpy(each) for each in example),
             input_names=INPUT_NAMES[name],
             output_names=[OUTPUT_NAME],
-            dynamic_shapes=shapes,
+            dynamic_shapes=(tuple(shapes),),
             opset_version=OPSET,
             optimize=False,
             verbose=False,
         )
     assert program is not None
     # Weights stay as trained, so that training can go on from the graph. Runtimes fold them.
-    weights = deployed.state_dict().keys()
+    weights = {name for name, _ in (*deployed.named_parameters(), *deployed.named_buffers())}
     optimizer.fold_constants(
         program.model,
         onnx_shape_inference=True,
@@ -82,6 +93,7 @@ def to_onnx(name: Network, deployed: Deployed, example: list[Array]) -> bytes:
             False if any(x and x.name in weights for x in node.inputs) else None
         ),
     )
+    passes.CommonSubexpressionEliminationPass()(program.model)
     optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
     # The exporter's notes hold stack traces with the paths of this machine.

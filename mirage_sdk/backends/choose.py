@@ -11,13 +11,15 @@ from mirage_sdk.backends.onnx_runtime import OnnxRuntimeBackend, offers_cuda
 from mirage_sdk.backends.tensorrt import engines
 from mirage_sdk.errors import MirageError, ModelError
 
-Engine = str | os.PathLike[str] | None
+Engine = str | os.PathLike[str] | Backend | None
 BACKEND_NAMES = ("cpu", "cuda", "tensorrt")
 _log = logging.getLogger("mirage_sdk")
 
 
 def open_backend(engine: Engine, threads: int = 0) -> Backend:
     """A backend's name or a built folder gives that backend or an error, never a slower one."""
+    if isinstance(engine, Backend):  # the benchmark passes one that times another
+        return engine
     if engine is not None and engine not in BACKEND_NAMES and not Path(engine).is_dir():
         raise ModelError(
             f"{engine} is neither a backend ({', '.join(BACKEND_NAMES)}) nor a folder. "

@@ -5,9 +5,10 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
+from mirage_sdk.backends.contract import Network
 from mirage_sdk.errors import ModelError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SHIPPED = Path(__file__).parent.parent / "weights"
 Precision = Literal["fp32", "fp16", "int8"]
@@ -20,7 +21,7 @@ class ModelFolder:
         self.path = path
         try:
             self.manifest: dict[str, Any] = json.loads((path / MANIFEST).read_bytes())
-            if (version := self.manifest["format_version"]) != FORMAT_VERSION:
+            if (version := self.manifest["format_version"]) not in (1, FORMAT_VERSION):
                 raise ModelError(
                     f"{path} has model format {version}. Upgrade mirage-sdk to use it."
                 )
@@ -30,6 +31,13 @@ class ModelFolder:
                 f"{path} has no readable {MANIFEST} ({error!r}). "
                 "Pass a folder that `mirage export` wrote."
             ) from error
+
+    @property
+    def networks(self) -> tuple[Network, ...]:
+        """The detector's two, and then a guided model's three or else the one generator."""
+        if any(name.startswith("step.") for name in self.hashes):
+            return "scanner", "locator", "field_generator", "guide", "step"
+        return "scanner", "locator", "generator"
 
     @staticmethod
     def graph_name(network: str, precision: Precision) -> str:

@@ -1,5 +1,7 @@
 """The `cpu` and `cuda` backends, on ONNX Runtime."""
 
+import ctypes
+import os
 from typing import Literal
 
 import onnxruntime
@@ -34,16 +36,17 @@ class OnnxRuntimeBackend(Backend):
             )
         if device == "cuda" and hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip put them
-        self.name = device
-        # On a CPU, a few faces give every thread work, and more would only take memory.
-        self.batch_limits = {"scanner": 1, "locator": 64, "generator": 8 if device == "cpu" else 32}
+        self.name, self.networks = device, folder.networks
+        # On a CPU, one face stays in the cache, and more would only take memory.
+        faces = 1 if device == "cpu" else 32
+        self.batch_limits = dict.fromkeys(self.networks, faces) | {"scanner": 1, "locator": 64}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
         # Each graph has its own threads, which would otherwise spin while the next graph runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._sessions = {}
-        for network in INPUT_NAMES:
+        self._process, self._sessions = os.getpid(), {}
+        for network in self.networks:
             graph = folder.graph(network, precision)
             provider = _CUDA if device == "cuda" else "CPUExecutionProvider"
             try:
@@ -68,4 +71,11 @@ class OnnxRuntimeBackend(Backend):
         return output
 
     def close(self) -> None:
+        if os.getpid() != self._process:
+            # A forked child has none of the sessions' threads, and would wait for them for ever.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._sessions))
         self._sessions = {}
+
+    def __del__(self) -> None:
+        if hasattr(self, "_process"):
+            self.close()

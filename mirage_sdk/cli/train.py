@@ -3,11 +3,11 @@
 import argparse
 import os
 from pathlib import Path
+from typing import get_args
 
 from mirage_sdk.backends.model_folder import SHIPPED
 from mirage_sdk.cli import common
-
-_ABLATED = "cross-attention", "cbam", "fac"
+from mirage_sdk.preset_names import PresetName
 
 
 def register(commands: common.Commands) -> None:
@@ -17,18 +17,17 @@ def register(commands: common.Commands) -> None:
     add("-o", "--output", type=Path, required=True, help="the run's folder; resumed if it exists")
     add(
         "--preset",
-        choices=(
-            "release",
-            "paper",
-            "guide",
-            "detector",
-            *(f"paper-no-{part}" for part in _ABLATED),
-        ),
+        choices=get_args(PresetName),
         default="release",
         help="what to train",
     )
     add(
-        "--surrogates", nargs="+", type=Path, default=[], metavar="ONNX", help="recognizers to fool"
+        "--surrogates",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="ONNX",
+        help="recognizers to fool, or the guide's teachers",
     )
     add(
         "--init",
@@ -39,9 +38,15 @@ def register(commands: common.Commands) -> None:
     add("--minutes", type=float, help="stop after this long; the same command resumes")
     add("--save-every", type=float, default=120, metavar="SECONDS", help="checkpoint and sheet")
     add("--device", choices=("cpu", "cuda"), help="default: cuda if there is one")
-    add("--batch", type=common.positive_int, help="for each process (default: 8, detector 32)")
+    add("--batch", type=common.positive_int, help="for each process (default: 32; the generator 8)")
     add("--learning-rate", type=float, default=1.0, metavar="FACTOR", help="scales the preset's")
-    add("--study", type=int, metavar="IMAGES", help="of a new release run: for the encoder alone")
+    add(
+        "--encoder-images",
+        "--study",
+        type=int,
+        metavar="IMAGES",
+        help="of a new release run: for the encoder alone",
+    )
     add("--seed", type=int, default=0)
     add("--yunet", type=Path, metavar="ONNX", help="find faces in the photos with YuNet")
     add("--vgg", type=Path, help="VGG-16 for the paper preset (default: from Hugging Face)")
@@ -49,7 +54,7 @@ def register(commands: common.Commands) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Train the generator or the detector."""
+    """Train the generator, the guide or the detector."""
     from mirage_train.launch import Recipe, launch
     from mirage_train.loop import Run
 

@@ -2,7 +2,8 @@
 
 import functools
 from abc import ABC, abstractmethod
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
 from mirage_sdk.imaging.geometry import cut, on_resized
-from mirage_sdk.imaging.render import Change, render
+from mirage_sdk.imaging.render import Change, area_under, render
 
 _MOST_STRETCH = 16
 _TO_GREY = np.full((1, 3), 1 / 3)
@@ -22,12 +23,22 @@ _RED_AND_BLUE_SHARES = {
 }
 
 
+class _Plane(NamedTuple):
+    pixels: Array
+    zoom: Array  # its size (x, y) over the picture's
+    from_bgr: Array
+    black: Array | float
+
+
 class Picture(ABC):
     """Pixels that `Protector.protect_picture` changes in place.
 
     `pixel_aspect` is a stored pixel's width over its height. If it is not 1, the picture presents
     itself stretched along one axis, as a player shows it, and its faces are in those pixels.
     """
+
+    _planes: list[_Plane]
+    _peak: int
 
     def __init__(self, plane: Array, pixel_aspect: float) -> None:
         if not 1 / _MOST_STRETCH <= pixel_aspect <= _MOST_STRETCH:
@@ -56,9 +67,22 @@ class Picture(ABC):
     def crop(self, placement: Array) -> Array:
         """The aligned face as 112x112x3 uint8 BGR."""
 
-    @abstractmethod
-    def apply(self, change: Change, placement: Array) -> None:
-        """Render the change that was made for `crop(placement)`."""
+    def apply(self, change: Change, placement: Array) -> Callable[[], None]:
+        """Render the change that was made for `crop(placement)`. The result undoes it."""
+        placements = [on_resized(placement, plane.zoom) for plane in self._planes]
+        areas = [
+            area_under(p.pixels, there) for p, there in zip(self._planes, placements, strict=True)
+        ]
+        originals = [
+            render(plane.pixels, change, there, plane.from_bgr, plane.black, self._peak)
+            for plane, there in zip(self._planes, placements, strict=True)
+        ]
+
+        def undo() -> None:
+            for area, original in zip(areas, originals, strict=True):
+                area[:] = original
+
+        return undo
 
 
 class PackedPicture(Picture):
@@ -74,10 +98,12 @@ class PackedPicture(Picture):
             )
         super().__init__(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, pixel_aspect)
         self._rgb = rgb
-        self._colours = self.plane[..., :3] if self.plane.ndim == 3 else self.plane
+        colours = self.plane[..., :3] if self.plane.ndim == 3 else self.plane
         # Cameras often put 10 to 14 bits in the low end of 16.
-        bits = 8 if pixels.dtype == np.uint8 else max(int(self._colours.max()).bit_length(), 8)
+        bits = 8 if pixels.dtype == np.uint8 else max(int(colours.max()).bit_length(), 8)
         self._peak = 2**bits - 1
+        from_bgr = np.eye(3)[:: -1 if rgb else 1] if colours.ndim == 3 else _TO_GREY
+        self._planes = [_Plane(colours, self._zoom, from_bgr * self._peak / 255, 0)]
 
     def _eight_bit(self, part: Array) -> Array:
         return part if part.dtype == np.uint8 else cv2.convertScaleAbs(part, alpha=255 / self._peak)
@@ -100,11 +126,6 @@ class PackedPicture(Picture):
 
     def crop(self, placement: Array) -> Array:
         return self._to_bgr(cut(self.plane, on_resized(placement, self._zoom)))
-
-    def apply(self, change: Change, placement: Array) -> None:
-        from_bgr = np.eye(3)[:: -1 if self._rgb else 1] if self.plane.ndim == 3 else _TO_GREY
-        placement = on_resized(placement, self._zoom)
-        render(self._colours, change, placement, from_bgr * self._peak / 255, peak=self._peak)
 
 
 class YuvPicture(Picture):
@@ -133,9 +154,14 @@ class YuvPicture(Picture):
             )
         super().__init__(luma, pixel_aspect)
         self._chroma, self._peak = chroma, 2**bits - 1
-        self._from_bgr, self._to_bgr_matrix, self._black = _yuv_matrices(bits, full_range, matrix)
+        from_bgr, self._to_bgr_matrix, black = _yuv_matrices(bits, full_range, matrix)
         # Odd sizes round the chroma's size up.
         self._chroma_zoom = self._zoom / np.ceil(np.divide(luma.shape, chroma[0].shape[:2]))[::-1]
+        channels = [[0], [1], [2]] if len(chroma) == 2 else [[0], [1, 2]]
+        self._planes = [
+            _Plane(plane, self._chroma_zoom if held[0] else self._zoom, from_bgr[held], black[held])
+            for plane, held in zip((luma, *chroma), channels, strict=True)
+        ]
 
     def _to_bgr(self, planes: list[Array]) -> Array:
         yuv = cv2.merge(planes).astype(np.float32)
@@ -151,12 +177,6 @@ class YuvPicture(Picture):
     def crop(self, placement: Array) -> Array:
         chroma = (cut(plane, on_resized(placement, self._chroma_zoom)) for plane in self._chroma)
         return self._to_bgr([cut(self.plane, on_resized(placement, self._zoom)), *chroma])
-
-    def apply(self, change: Change, placement: Array) -> None:
-        channels = [[0], [1], [2]] if len(self._chroma) == 2 else [[0], [1, 2]]
-        for plane, held in zip((self.plane, *self._chroma), channels, strict=True):
-            there = on_resized(placement, self._zoom if held == [0] else self._chroma_zoom)
-            render(plane, change, there, self._from_bgr[held], self._black[held], self._peak)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
-from mirage_sdk.imaging.geometry import finer, footprint, relative_to
+from mirage_sdk.imaging.geometry import CROP_SIZE, finer, footprint, relative_to
 
 _STRIP_PIXELS = 1 << 16  # keeps the float copies of a huge face small and in cache
 _SMOOTH_FROM_SCALE = 3  # from here, linear interpolation alone would show facets
@@ -25,14 +25,22 @@ class Change:
     offset: Array
     motion: Array | None = None
 
-    def scaled(self, factor: float) -> "Change":
-        """The same change, `factor` times as large."""
-        return Change(self.offset * factor, None if self.motion is None else self.motion * factor)
+    def reach(self) -> float:
+        """The most that the offset or the gain can move an 8-bit level."""
+        gain = 0 if self.motion is None else cv2.norm(self.motion[..., 2], cv2.NORM_INF)
+        return max(cv2.norm(self.offset, cv2.NORM_INF), 255 * gain)
 
 
 def prefilter_sigma(scale: float) -> float:
     """The blur, in crop pixels, that keeps a change from aliasing in a smaller face."""
     return min(0.3 / scale, 10) if scale < _ALIASED_BELOW_SCALE else 0
+
+
+def area_under(plane: Array, placement: Array) -> Array:
+    """A view of all that `render` may change."""
+    if not plane.flags.writeable:
+        raise InputError("The frame is read-only, so it cannot be changed in place. Pass a copy.")
+    return plane[footprint(placement, (CROP_SIZE, CROP_SIZE), plane.shape)]
 
 
 def render(
@@ -42,14 +50,12 @@ def render(
     from_bgr: Array,
     black: Array | float = 0,
     peak: int | None = None,
-) -> None:
-    """Change an HxW or HxWxC plane of uint8 or uint16 in place.
+) -> Array:
+    """Change an HxW or HxWxC plane of uint8 or uint16 in place. Returns what `area_under` held.
 
     `from_bgr` (Cx3) takes the offset to the plane's channels. The gain scales each channel's
     distance from `black`, and results above `peak` are clipped.
     """
-    if not plane.flags.writeable:
-        raise InputError("The frame is read-only, so it cannot be changed in place. Pass a copy.")
     offset, motion = cv2.transform(change.offset, from_bgr), change.motion
     fields = [offset]
     if motion is not None:
@@ -58,8 +64,8 @@ def render(
         to_plane = np.eye(3)
         to_plane[:2, :2] = placement[:, :2]
         fields.append(cv2.transform(motion, to_plane))
-    rows, columns = footprint(placement, offset.shape[1::-1], plane.shape)
-    area, placement = plane[rows, columns], relative_to(placement, rows, columns)
+    area = area_under(plane, placement)
+    placement = relative_to(placement, *footprint(placement, (CROP_SIZE, CROP_SIZE), plane.shape))
     scale = float(np.sqrt(abs(np.linalg.det(placement[:, :2]))))
     if sigma := prefilter_sigma(scale):
         fields = [cv2.GaussianBlur(each, (0, 0), sigma) for each in fields]
@@ -76,6 +82,7 @@ def render(
             strip, added = _moved_and_shaded(source, top, moving[0], added)
         result = cv2.add(strip, added, dtype=depth)
         area[top : top + height] = result if peak in (None, 255) else np.minimum(result, peak)
+    return source
 
 
 def _moved_and_shaded(source: Array, top: int, motion: Array, added: Array) -> tuple[Array, Array]:

@@ -9,25 +9,20 @@ from torch import Tensor
 
 from mirage_sdk.errors import ModelError
 from mirage_sdk.files import atomic_output
+from mirage_train.migration import migrated
 
-FORMAT_VERSION = 3
-
-
-def first_format_with(weight: str) -> int:
-    """A weight that an older file lacks starts afresh, which leaves every output as it was."""
-    if "tint." in weight:
-        return 3
-    return 2 if ".deeper_" in weight or weight.startswith("restorer.") else 1
+FORMAT_VERSION = 4
 
 
 @dataclass
 class Checkpoint:
-    """The state of a task. `provenance` holds the preset, data, surrogates and images seen."""
+    """The state of a task. `provenance` says how it was made, and `shape` builds its network."""
 
     provenance: dict[str, Any]
     state: dict[str, Tensor]
     images_seen: int = 0  # in this run; the provenance also counts the runs it started from
     optimizers: list[dict[str, Any]] = field(default_factory=list)
+    shape: dict[str, Any] = field(default_factory=dict)
 
     def network_state(self) -> dict[str, Tensor]:
         """The weights of the trained network alone."""
@@ -37,7 +32,7 @@ class Checkpoint:
     def compact(self) -> "Checkpoint":
         """A copy to start other runs from: FP16 weight matrices and no optimizer state."""
         state = {name: each.half() if each.ndim > 1 else each for name, each in self.state.items()}
-        return Checkpoint(self.provenance, state)
+        return Checkpoint(self.provenance, state, shape=self.shape)
 
     def save(self, path: Path) -> None:
         """Write atomically: a kill leaves the previous checkpoint whole."""
@@ -53,7 +48,7 @@ class Checkpoint:
             stored = torch.load(path, map_location="cpu", weights_only=True)
             version = stored.pop("format_version")
             if version in range(1, FORMAT_VERSION + 1):
-                return cls(**stored)
+                return cls(**(stored if version == FORMAT_VERSION else migrated(stored, version)))
         except Exception as error:  # torch raises many kinds for a file that is not its own
             raise ModelError(
                 f"{path} is not a readable checkpoint ({type(error).__name__}). "

@@ -17,6 +17,7 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor, distributed
+from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from mirage_sdk.errors import InputError
@@ -89,13 +90,18 @@ def train(task: Task, run: Run, provenance: dict[str, Any]) -> Checkpoint:
     together = distributed.is_initialized()
     rank, world = (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
     seen, earlier = _resume(task, run, provenance)
+    losses_of: torch.nn.Module = task
+    if together:  # which also gives every process the first one's weights
+        losses_of = DistributedDataParallel(
+            task, broadcast_buffers=False, find_unused_parameters=True
+        )
     started = saved = time.monotonic()
     history: dict[str, list[Tensor]] = defaultdict(list)
 
     def snapshot() -> Checkpoint:
         optimizers = [optimizer.state_dict() for optimizer in task.optimizers]
         origin = provenance | {"images_seen": earlier + seen}
-        return Checkpoint(origin, task.state_dict(), seen, optimizers)
+        return Checkpoint(origin, task.state_dict(), seen, optimizers, task.network_shape())
 
     with tqdm(total=run.images, initial=seen, unit="image", disable=True if rank else None) as bar:
         finished = seen >= run.images
@@ -107,7 +113,9 @@ def train(task: Task, run: Run, provenance: dict[str, Any]) -> Checkpoint:
                     group["lr"] = optimizer.defaults["lr"] * factor
             # Seeding by position makes a resumed run draw what an unbroken one would.
             random = np.random.default_rng([run.seed, rank, earlier + seen])
-            for name, value in task.step(earlier + seen, random).items():
+            loss, figures = losses_of(earlier + seen, random)
+            task.descend(loss)
+            for name, value in figures.items():
                 history[name].append(value.detach())
             seen += batch_size
             bar.update(batch_size)
@@ -130,7 +138,6 @@ def _resume(task: Task, run: Run, provenance: dict[str, Any]) -> tuple[int, int]
     found = Checkpoint.load(run.checkpoint_path) if run.checkpoint_path.exists() else None
     checkpoint = _from_first_process(found)  # other machines need not share its disk
     if checkpoint is None:
-        task.load_state_dict(_from_first_process(_on_cpu(task.state_dict())))
         return 0, provenance.get("images_seen", 0)
     for setting in ("preset", "surrogates"):
         if checkpoint.provenance.get(setting) != provenance.get(setting):
@@ -138,14 +145,15 @@ def _resume(task: Task, run: Run, provenance: dict[str, Any]) -> tuple[int, int]
                 f"{run.folder} holds a run with {setting} {checkpoint.provenance.get(setting)}. "
                 "Repeat that to resume it, or choose another output folder."
             )
+    if checkpoint.shape != task.network_shape():
+        raise InputError(
+            f"{run.folder} holds another form of network than this preset now trains. Export it "
+            "as it is, or pass it as --init with another output folder."
+        )
     restore(task, checkpoint.state)
     for optimizer, stored in zip(task.optimizers, checkpoint.optimizers, strict=False):
         optimizer.load_state_dict(optimizer.state_dict() | {"state": stored["state"]})
     return checkpoint.images_seen, checkpoint.provenance["images_seen"] - checkpoint.images_seen
-
-
-def _on_cpu(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor.cpu() for name, tensor in state.items()}
 
 
 def _from_first_process(value: Any) -> Any:

@@ -6,11 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mirage_train.tasks.base import has_bf16
-
 _MOMENTUM = 0.95
 _UPDATE_RMS = 0.2  # about Adam's, so that one learning rate serves both
 _MIN_WIDTH = 16
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device computes in BF16 without emulating it."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

@@ -1,17 +1,26 @@
 """Builds one ONNX graph into a TensorRT engine, by one path for TensorRT 10.3 to 11."""
 
+import dataclasses
 import functools
 from typing import Any
 
-from mirage_sdk.backends.contract import INPUT_NAMES, MAX_SCAN_SIDE, Network
+from mirage_sdk.backends.contract import AIM_SIZE, INPUT_NAMES, MAX_SCAN_SIDE, Controls, Network
 from mirage_sdk.detection.outputs import LOCATOR_SIZE, SCANNER_MULTIPLE
 from mirage_sdk.errors import BackendError
 from mirage_sdk.imaging.geometry import CROP_SIZE
 from mirage_sdk.keys import IDENTITY_SIZE
 
-BATCH_LIMITS: dict[Network, int] = {"scanner": 1, "locator": 64, "generator": 16}
+BATCH_LIMITS: dict[Network, int] = dict.fromkeys(INPUT_NAMES, 16) | {"scanner": 1, "locator": 64}
 _WORKSPACE_BYTES = 1 << 29  # leaves room on a 4 GB Jetson
 Shape = tuple[int, ...]
+_FACE_INPUTS: dict[str, Shape] = {
+    "bgr": (CROP_SIZE, CROP_SIZE, 3),
+    "z": (IDENTITY_SIZE,),
+    "strength": (),
+    "state": (6, CROP_SIZE, CROP_SIZE),
+    "aim": (AIM_SIZE,),
+    "controls": (len(dataclasses.fields(Controls)),),
+}
 
 
 def profile(network: Network) -> list[list[Shape]]:
@@ -22,7 +31,7 @@ def profile(network: Network) -> list[list[Shape]]:
     if network == "locator":
         return [[(n, 1, LOCATOR_SIZE, LOCATOR_SIZE)] for n in (1, 4, BATCH_LIMITS[network])]
     return [
-        [(n, CROP_SIZE, CROP_SIZE, 3), (n, IDENTITY_SIZE), (n,)]
+        [(n, *_FACE_INPUTS[name]) for name in INPUT_NAMES[network]]
         for n in (1, 1, BATCH_LIMITS[network])
     ]
 

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from mirage_sdk.backends import self_check
-from mirage_sdk.backends.contract import INPUT_NAMES, Backend
+from mirage_sdk.backends.contract import Backend
 from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder
 from mirage_sdk.backends.onnx_runtime import OnnxRuntimeBackend
 from mirage_sdk.backends.tensorrt.builder import build_plan
@@ -93,7 +93,7 @@ def _build(source: ModelFolder, output: Path) -> None:
             target = target_of(gpu)
             timings_path = cache_root() / f"{_digest(target)}.timings"
             timings = timings_path.read_bytes() if timings_path.is_file() else b""
-            for network in INPUT_NAMES:
+            for network in source.networks:
                 graph = source.read(source.graph_name(network, "fp16"))
                 files[f"{network}.engine"], timings = build_plan(tensorrt, network, graph, timings)
         ModelFolder.write(partial, files, source.manifest | {"tensorrt": target})

@@ -136,6 +136,7 @@ class TensorRtBackend(Backend):
 
     def __init__(self, folder: ModelFolder) -> None:
         tensorrt = require("tensorrt")
+        self.networks = folder.networks
         self._gpu, self._lock = Gpu(), threading.Lock()
         self._engines: dict[Network, _Engine] = {}
         runtime: list[Any] = []
@@ -149,7 +150,7 @@ class TensorRtBackend(Backend):
                 )
             with self._gpu.current():
                 runtime.append(tensorrt.Runtime(logger(tensorrt)))
-                for network in INPUT_NAMES:
+                for network in self.networks:
                     self._engines[network] = _Engine(self._gpu, runtime[0], network, folder)
         except BaseException:
             self._finalizer()

@@ -56,7 +56,9 @@ class FaceData:
             aligned = (recognizer.crop(crop, _STORED_LANDMARKS) for crop in crops)
             return np.concatenate([recognizer.embed([crop]) for crop in aligned])
 
-        return cached(Path(f"{self._prefix}-{fingerprint([recognizer.path])}.npy"), compute)
+        files = [recognizer.path, recognizer.path.with_suffix(".json")]
+        name = fingerprint(each for each in files if each.exists())
+        return cached(Path(f"{self._prefix}-{name}.npy"), compute)
 
     def plain(self, indices: Iterable[int]) -> Array:
         """Nx112x112x3 uint8 BGR crops, as they were aligned."""

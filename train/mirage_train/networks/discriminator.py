@@ -17,16 +17,15 @@ def _layer(inputs: int, outputs: int, stride: int) -> nn.Module:
 class Discriminator(nn.Module):
     """Nx3x112x112 RGB in 0..1 to a 7x7 map of how real each patch looks."""
 
-    def __init__(self, in_colour: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._in_colour = in_colour
-        self.fine = nn.Sequential(_layer(6 if in_colour else 2, 16, 2), _layer(16, 32, 2))
+        self.fine = nn.Sequential(_layer(6, 16, 2), _layer(16, 32, 2))
         self.position = nn.Parameter(torch.randn(1, 32, 28, 28) * 0.1)  # a brow belongs only here
         self.coarse = nn.Sequential(_layer(32, 64, 2), _layer(64, 64, 2), _layer(64, 64, 1))
         self.head = spectral_norm(nn.Conv2d(64, 1, 1))
 
     def forward(self, image: Tensor) -> Tensor:
-        features = self.fine(with_detail(image if self._in_colour else image.mean(1, keepdim=True)))
+        features = self.fine(with_detail(image))
         scores: Tensor = self.head(self.coarse(features + self.position))
         return scores.float() * _GAIN
 

@@ -1,5 +1,8 @@
 """The MIRAGE generator: from an aligned face and a pseudo-identity z to a change of that face."""
 
+from dataclasses import dataclass
+from typing import Any, Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,13 +10,33 @@ from torch.nn import functional
 from mirage_sdk.imaging.geometry import CROP_SIZE
 from mirage_sdk.keys import IDENTITY_SIZE
 from mirage_train.networks.attention import AdaInCrossAttention, Cbam
+from mirage_train.networks.fields import Fields, Looks
 from mirage_train.networks.layers import Deepening, Merge, Residual, conv_block
 from mirage_train.networks.shading import as_shading
 from mirage_train.networks.wavelets import Haar
-from mirage_train.presets import Preset
 
 _BOTTLENECK = (24, 7, 7)
 _BOTTLENECK_SIZE = 24 * 7 * 7
+_SHADING_RMS = 7.8 / 255
+
+
+@dataclass(frozen=True)
+class GeneratorShape:
+    """A generator's form, which is stored with its weights.
+
+    `output` is "rgb" for the paper's free change, "fields" for the maps of `Fields`, or "shading"
+    for the finished change that the `release` checkpoints of 0.4.0 give.
+    """
+
+    output: Literal["rgb", "fields", "shading"] = "rgb"
+    cross_attention: bool = True  # without it, z plays no part
+    cbam: bool = True
+    looks: Looks | None = None
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "GeneratorShape":
+        """The inverse of `dataclasses.asdict`."""
+        return cls(**stored | {"looks": stored["looks"] and Looks(**stored["looks"])})
 
 
 class EdgeShifter(nn.Module):
@@ -159,40 +182,70 @@ class Tint(nn.Module):
         return functional.avg_pool2d(rgb - rgb.mean(1, keepdim=True), 3, 1, 1)
 
 
-class Generator(nn.Module):
-    """Takes Nx3x112x112 RGB in 0..1 and Nx128 z, and gives the change to add to the image."""
+class Flow(nn.Module):
+    """The flow's free maps: the move that would mimic the shading, and a learnt correction."""
 
-    def __init__(self, preset: Preset) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.preset = preset
+        self.head = nn.Conv2d(32, 2, 3, padding=1, bias=False)
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, features: Tensor, shading: Tensor, slopes: Tensor) -> Tensor:
+        correction = functional.interpolate(self.head(features).float(), scale_factor=4.0)
+        return shading * slopes * 10 + 0.1 * correction
+
+
+class Generator(nn.Module):
+    """Takes Nx3x112x112 RGB in 0..1 and Nx128 z, and gives an Nx3x112x112 change or its maps."""
+
+    def __init__(self, shape: GeneratorShape) -> None:
+        super().__init__()
+        self.shape = shape
         self.haar = Haar()
-        self.low_band = LowBand(preset.cross_attention)
+        self.low_band = LowBand(shape.cross_attention)
         self.detail_bands = nn.ModuleList(Cbam() for _ in range(3))
-        self.refiner = Refiner(in_colour=preset.change_rms is None)
+        self.refiner = Refiner(in_colour=shape.output == "rgb")
         self.mask = Mask()
-        self.tint = Tint()
+        if shape.looks is None:
+            self.tint = Tint()
+        else:
+            self.flow, self.fields = Flow(), Fields(shape.looks)
 
     def code(self, image: Tensor) -> Tensor:
         """Whose face this is, at a tenth of the cost of a whole training step."""
         return self.low_band.encode(self.haar.split(image)[0])[-1]
 
     def forward(self, image: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The float32 change at strength 1, and the face's code, which only training uses."""
+        """The float32 output, and the face's code, which only training uses."""
         low, *details = self.haar.split(image)
         low, code, encoded, decoded = self.low_band(low, z)
         # The IDWT is linear, so changes are carried in place of images: FP16 then keeps them exact.
         details = [
-            cbam(band) - band if self.preset.cbam else torch.zeros_like(band)
+            cbam(band) - band if self.shape.cbam else torch.zeros_like(band)
             for cbam, band in zip(self.detail_bands, details, strict=True)
         ]
         refined = self.refiner(self.haar.join([low, *details]), image)
         # Adding this is the paper's blend: M * (image + refined) + (1 - M) * image.
         mask = self.mask(encoded)
         change = (mask * refined).float().contiguous()
-        if self.preset.change_rms is not None:
+        if self.shape.output == "shading":
             tint = (self.tint(decoded) * functional.avg_pool2d(mask, 2)).float().contiguous()
-            change = as_shading(change, tint, image.float(), self.preset.change_rms / 255)
-        return change, code
+            return as_shading(change, tint, image.float(), _SHADING_RMS), code
+        return (change if self.shape.output == "rgb" else self._maps(change, image, decoded)), code
+
+    def _maps(self, shading: Tensor, image: Tensor, features: Tensor) -> Tensor:
+        grey, slope = image.float().mean(1, keepdim=True), self.fields.slope
+        shading = shading / torch.sqrt((shading * shading).mean((2, 3), keepdim=True) + 1e-12)
+        flow = self.flow(features, shading, torch.cat([grey @ slope.T, slope @ grey], 1).float())
+        with torch.autocast(image.device.type, enabled=False):
+            return self.fields.shaped(torch.cat([flow, shading], 1).contiguous())
+
+    def changed(self, image: Tensor, output: Tensor) -> Tensor:
+        """The image with this generator's output applied, unclipped."""
+        if self.shape.output != "fields":
+            return image + output
+        canvas = self.fields.canvas(image)
+        return self.fields.changed(canvas, self.fields.motion(canvas, output))
 
 
 def _layout() -> torch.memory_format:

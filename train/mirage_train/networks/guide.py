@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from mirage_sdk.imaging.geometry import CROP_SIZE
 
+INPUT_MEAN, INPUT_SPREAD = 127.5, 64
 _STEM_WIDTH = 32
 _HEAD_WIDTH = 512
 
@@ -73,7 +74,7 @@ class Guide(nn.Module):
 
     def trace(self, rgb: Tensor) -> tuple[Tensor, list[list[Tensor]]]:
         """The embedding, and for each stage the map after each of its layers."""
-        features, maps = self.stem((rgb - 127.5) / 64), []
+        features, maps = self.stem((rgb - INPUT_MEAN) / INPUT_SPREAD), []
         for stage in self.stages:
             assert isinstance(stage, nn.ModuleList)
             maps.append([features := layer(features) for layer in stage])

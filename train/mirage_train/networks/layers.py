@@ -59,13 +59,3 @@ class Merge(nn.Module):
             skip + functional.interpolate(self.narrow(coarse), scale_factor=2.0)
         )
         return merged
-
-
-def freeze_batch_norms(network: nn.Module) -> None:
-    """A new Deepening first takes the next batch's statistics: uncentred, its ReLUs tend to die."""
-    modules = list(network.modules())
-    new = [x.block[1] for x in modules if isinstance(x, Deepening) and not x.out.weight.any()]
-    for module in modules:
-        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
-            module.train(module in new)
-            module.momentum = 1.0

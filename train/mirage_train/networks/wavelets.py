@@ -4,12 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-BANDS = ("LL", "LH", "HL", "HH")
 _SIGNS = ((1, 1, 1, 1), (1, 1, -1, -1), (1, -1, 1, -1), (1, -1, -1, 1))
 
 
 class Haar(nn.Module):
-    """Between an Nx3xHxW image and its four Nx3x(H/2)x(W/2) bands, in the order of BANDS."""
+    """Between an Nx3xHxW image and its four Nx3x(H/2)x(W/2) bands, LL, LH, HL and HH."""
 
     kernels: Tensor
 

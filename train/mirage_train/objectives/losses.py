@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from mirage_sdk.evaluation.quality import ssim_map
-from mirage_sdk.imaging.geometry import CROP_LANDMARKS, CROP_SIZE
 
 # For LL, LH, HL and HH, as published.
 BAND_WEIGHTS = (1.5, 0.5, 0.5, 0.3)
@@ -88,56 +87,7 @@ def relativistic(favoured: Tensor, other: Tensor) -> Tensor:
     return functional.softplus(other - favoured).mean()
 
 
-def change_cosines(changes: Tensor) -> Tensor:
-    """The NxN cosines between changes."""
-    unit = functional.normalize(changes.flatten(1))
-    return unit @ unit.T
-
-
-def expression(change: Tensor) -> Tensor:
-    """The share of the change's energy that falls on eyes, nose and mouth, where people look."""
-    eyes, mouth = CROP_LANDMARKS[:2].tolist(), CROP_LANDMARKS[3:].mean(axis=0).tolist()
-    nose = (CROP_LANDMARKS[2] - (0, 2)).tolist()
-    features = (eyes[0], 9, 5, 1), (eyes[1], 9, 5, 1), (mouth, 25, 11, 1.6), (nose, 14, 13, 1.6)
-    axis = torch.arange(CROP_SIZE).to(change)
-    weights = sum(
-        weight * torch.exp(-(((axis - x) / width) ** 2 + ((axis[:, None] - y) / height) ** 2))
-        for (x, y), width, height, weight in features
-    )
-    energy = change.square().sum(1)
-    return ((energy * weights).sum((1, 2)) / energy.sum((1, 2))).mean()
-
-
-def peaks(change: Tensor) -> Tensor:
-    """The share of the change's energy in its strongest strokes, above all the light ones.
-
-    They can wipe out a brow at 112 px, but in a large photo its hairs stay behind as a ghost.
-    """
-    grey = change.mean(1)
-    excess = (grey - 26 / 255).relu().square() + 0.5 * (-grey - 30 / 255).relu().square()
-    return excess.mean() / grey.square().mean()
-
-
-def visibility(image: Tensor, change: Tensor) -> Tensor:
-    """The change's squared gradient, relative to the local detail that would hide it."""
-    grey, change = image.mean(1, keepdim=True), change.mean(1, keepdim=True)
-    detail = box_blur((grey - box_blur(grey, 5)) ** 2, 5)[..., 1:, 1:]
-    gradient = change.diff(dim=2)[..., 1:] ** 2 + change.diff(dim=3)[..., 1:, :] ** 2
-    return (gradient / (detail + 1e-4)).mean()
-
-
-def marks(image: Tensor, change: Tensor) -> Tensor:
-    """The energy of dark lines and spots that have nothing as dark nearby in the original.
-
-    A brow or a fold may move a little, but a line on bare skin looks like dirt. Below the eyes
-    it looks like a second nostril or lip, so it counts for more. Brows would only turn to smudges.
-    """
-
-    def depth(rgb: Tensor) -> Tensor:
-        half = functional.avg_pool2d(rgb.mean(1, keepdim=True), 2)
-        return box_blur(half, 7) - softened(half, 0.2)
-
-    allowed = functional.max_pool2d(depth(image).relu(), 3, 1, 1)
-    excess = (depth(image + change) - allowed).relu()
-    below_eyes = ((torch.arange(0, CROP_SIZE, 2).to(change)[:, None] - 58) / 6).clamp(0, 1)
-    return (excess.square() * (1 + 15 * below_eyes)).mean() / change.detach().square().mean()
+def likeness(changes: Tensor) -> Tensor:
+    """The mean squared cosine between the changes of different faces."""
+    unit, count = functional.normalize(changes.flatten(1)), len(changes)
+    return (unit @ unit.T).triu(1).square().sum() * 2 / (count * (count - 1))

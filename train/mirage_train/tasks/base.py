@@ -1,20 +1,22 @@
 """What the training loop needs from the thing it trains."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from mirage_sdk.arrays import Array
+from mirage_train.optimizer import has_bf16
 
 
-def has_bf16(device: torch.device) -> bool:
-    """Whether the device computes in BF16 without emulating it."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+class Losses(NamedTuple):
+    """The sum that is minimised, and figures to log."""
+
+    total: Tensor
+    figures: dict[str, Tensor]
 
 
 class Task(nn.Module, ABC):
@@ -29,13 +31,18 @@ class Task(nn.Module, ABC):
         self.device = device
         self.optimizers: list[torch.optim.Optimizer] = []
 
+    def network_shape(self) -> dict[str, Any]:
+        """What it takes to build the network again. The detector has one form only."""
+        shape: Any = getattr(self.network, "shape", None)
+        return asdict(shape) if shape else {}
+
     def images_in_step(self, images_seen: int) -> int:
         """How many images the next step takes in this process."""
         return self.batch_size
 
     @abstractmethod
-    def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
-        """Learn from one batch, and return figures to log."""
+    def forward(self, images_seen: int, random: np.random.Generator) -> Losses:
+        """Draw a batch, and measure how badly it is done."""
 
     @abstractmethod
     def sheet(self) -> Array:
@@ -53,29 +60,16 @@ class Task(nn.Module, ABC):
         """The array, on the training device."""
         return torch.from_numpy(array).to(self.device)
 
+    def rgb(self, crops: Array) -> Tensor:
+        """Nx112x112x3 BGR in 0..255 as Nx3x112x112 RGB in 0..1."""
+        return self.tensor(crops).flip(-1).permute(0, 3, 1, 2) / 255
 
-def descend(*goals: tuple[Tensor, torch.optim.Optimizer], also: Sequence[Tensor] = ()) -> None:
-    """Step each optimizer on its own loss, with gradients averaged over all processes.
-
-    The tensors in `also` are given their gradient too.
-    """
-    for index, (loss, optimizer) in enumerate(goals):
-        parameters = [each for group in optimizer.param_groups for each in group["params"]]
-        optimizer.zero_grad()
-        loss.backward(inputs=[*parameters, *also], retain_graph=index + 1 < len(goals))
-        _average([each.grad for each in parameters if each.grad is not None])
-        # A NaN stops the run here, before it can reach a checkpoint.
-        nn.utils.clip_grad_norm_(parameters, 1.0, error_if_nonfinite=True, foreach=True)
-    for _, optimizer in goals:  # only now: the losses may share a graph
-        optimizer.step()
-
-
-def _average(gradients: Sequence[Tensor]) -> None:
-    if not distributed.is_initialized():
-        return
-    flat = torch.cat([gradient.flatten() for gradient in gradients])
-    distributed.all_reduce(flat)
-    flat /= distributed.get_world_size()
-    parts = flat.split([gradient.numel() for gradient in gradients])
-    for gradient, part in zip(gradients, parts, strict=True):
-        gradient.copy_(part.view(gradient.shape))
+    def descend(self, loss: Tensor) -> None:
+        """Step every optimizer."""
+        self.zero_grad()
+        loss.backward()
+        for optimizer in self.optimizers:
+            weights = [each for group in optimizer.param_groups for each in group["params"]]
+            # A NaN stops the run here, before it can reach a checkpoint.
+            nn.utils.clip_grad_norm_(weights, 1.0, error_if_nonfinite=True, foreach=True)
+            optimizer.step()

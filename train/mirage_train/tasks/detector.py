@@ -14,7 +14,7 @@ from mirage_train.data.detector_samples import View, face_sample, false_alarm_sa
 from mirage_train.data.scenes import Scene
 from mirage_train.networks.detector import Detector
 from mirage_train.optimizer import MuonAdamW
-from mirage_train.tasks.base import Task, descend
+from mirage_train.tasks.base import Losses, Task
 
 
 def heat_map_loss(logits: Tensor, heat: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class DetectorTask(Task):
             result: Tensor = stage(self.tensor(np.stack(images)[..., None]).permute(0, 3, 1, 2))
         return result
 
-    def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
+    def forward(self, images_seen: int, random: np.random.Generator) -> Losses:
         views = self._views(self.batch_size, random)
         maps = self._run(self.network.scanner, [view.pixels for view in views])
         heat = heat_map_loss(maps[:, 0], self.tensor(np.stack([view.heat for view in views])))
@@ -79,9 +79,8 @@ class DetectorTask(Task):
         verdict = functional.binary_cross_entropy_with_logits(located[:, 0], targets[:, 0])
         points = known_l1(located[:, 1:], targets[:, 1:])
 
-        descend((heat + 2 * frame, self.optimizers[0]))
-        descend((verdict + 5 * points, self.optimizers[1]))
-        return {"heat": heat, "frame": frame, "verdict": verdict, "points": points}
+        figures = {"heat": heat, "frame": frame, "verdict": verdict, "points": points}
+        return Losses(heat + 2 * frame + verdict + 5 * points, figures)
 
     def sheet(self) -> Array:
         views = self._views(32, np.random.default_rng(0))

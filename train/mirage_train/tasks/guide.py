@@ -17,7 +17,7 @@ from mirage_train.data.guide_samples import invented_face, pushed_face
 from mirage_train.networks.guide import Guide, GuideShape
 from mirage_train.networks.surrogate import Surrogate
 from mirage_train.optimizer import MuonAdamW
-from mirage_train.tasks.base import Task, descend
+from mirage_train.tasks.base import Losses, Task
 
 _PUSHED_SHARE = 0.3
 _STATISTICS_FACES = 1024
@@ -84,7 +84,7 @@ class GuideTask(Task):
     ) -> None:
         super().__init__(device)
         self._data = data
-        self.teachers = Teachers(recognizers, self._rgb(data.spread(_STATISTICS_FACES)) / 255)
+        self.teachers = Teachers(recognizers, self.rgb(data.spread(_STATISTICS_FACES)))
         self.network = Guide(shape := GuideShape(self.teachers.embedding_size))
         self.adapters = nn.ModuleList(
             nn.Conv2d(shape.widths[stage], width, 1)
@@ -96,10 +96,7 @@ class GuideTask(Task):
             1, initializer=torch.set_flush_denormal, initargs=[True]
         )
         self._next: Future[_Labelled] | None = None
-        self._to_push: list[tuple[Array, Array]] = []
-
-    def _rgb(self, faces: Array) -> Tensor:
-        return self.tensor(faces).flip(-1).permute(0, 3, 1, 2).float()
+        self._last: tuple[Array, Tensor] | None = None  # faces, and the input that they became
 
     def _labelled(
         self, to_push: Sequence[tuple[Array, Array]], random: np.random.Generator
@@ -110,14 +107,12 @@ class GuideTask(Task):
         ]
         stacked = np.stack(faces)
         with torch.no_grad(), self.mixed_precision():
-            return _Labelled(stacked, *self.teachers(self._rgb(stacked) / 255))
+            return _Labelled(stacked, *self.teachers(self.rgb(stacked)))
 
-    def step(self, images_seen: int, random: np.random.Generator) -> dict[str, Tensor]:
+    def forward(self, images_seen: int, random: np.random.Generator) -> Losses:
         batch = self._next.result() if self._next else self._labelled([], random)
-        chosen = random.permutation(self.batch_size)[: round(self.batch_size * _PUSHED_SHARE)]
-        self._next = self._labeller.submit(self._labelled, self._to_push, random)
-
-        rgb = self._rgb(batch.faces).requires_grad_()
+        self._next = self._labeller.submit(self._labelled, self._to_push(random), random)
+        self._last = batch.faces, (rgb := (self.rgb(batch.faces) * 255).requires_grad_())
         with self.mixed_precision():
             embeddings, stages = self.network.trace(rgb)
             guesses = [
@@ -131,20 +126,25 @@ class GuideTask(Task):
         cosine = functional.cosine_similarity(embeddings, batch.embeddings).mean()
         hint_weight = max(0.5 ** (images_seen / _HINT_HALF_LIFE), _LEAST_HINT_WEIGHT)
         loss = 2 * (1 - cosine) + hint_weight * torch.stack(errors).float().sum()
-        descend((loss, self.optimizers[0]), also=[rgb])
+        hints = {f"hint_{index}": error for index, error in enumerate(errors)}
+        return Losses(loss, {"cosine": cosine} | hints)
 
-        assert rgb.grad is not None
-        gradients = rgb.grad.permute(0, 2, 3, 1).flip(-1).cpu().numpy()
-        self._to_push = [(batch.faces[index], gradients[index]) for index in chosen]
-        return {"cosine": cosine} | {f"hint_{index}": error for index, error in enumerate(errors)}
+    def _to_push(self, random: np.random.Generator) -> list[tuple[Array, Array]]:
+        """Some faces of the last batch, with the gradient that learning from it gave for free."""
+        if self._last is None or (gradient := self._last[1].grad) is None:
+            return []
+        chosen = random.permutation(self.batch_size)[: round(self.batch_size * _PUSHED_SHARE)]
+        gradients = gradient.permute(0, 2, 3, 1).flip(-1).cpu().numpy()
+        return [(self._last[0][index], gradients[index]) for index in chosen]
 
     def figures(self) -> dict[str, float]:
-        rgb = self._rgb(self._data.spread(64))
-        cosines = functional.cosine_similarity(self.network(rgb), self.teachers(rgb / 255)[0])
+        rgb = self.rgb(self._data.spread(64))
+        cosines = functional.cosine_similarity(self.network(rgb * 255), self.teachers(rgb)[0])
         return {"cosine_on_plain_faces": cosines.mean().item()}
 
     def sheet(self) -> Array:
-        batch = self._labelled(self._to_push, np.random.default_rng(0))
+        random = np.random.default_rng(0)
+        batch = self._labelled(self._to_push(random), random)
         return contact_sheet(list(batch.faces.astype(np.uint8)), side=112)
 
 

@@ -1,0 +1,1 @@
+"""Making the change of each face: the generator, the guide and the closed loop."""

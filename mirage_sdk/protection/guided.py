@@ -1,0 +1,136 @@
+"""The closed loop: estimate each face's change, refine it, and judge the face as it comes out."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from mirage_sdk.arrays import Array
+from mirage_sdk.backends.contract import Backend
+from mirage_sdk.protection.contract import Effort, Settings, Subject, Verdict, check_visible
+from mirage_sdk.protection.drafts import Draft, Sight, step
+
+WEAK_COSINE = 0.15  # docs/weights.md shows how often a judge still matches above and below it
+_LURE = 0.4  # the pull toward z. Without it, two protected photos would match each other.
+_OTHER_PERSON_COSINE = 0.2  # below it, a track has passed to someone else
+_IDENTITY_MEMORY = 0.8  # an adversary averages a clip, so a stream flees the average too
+_FOLLOWING_RATE = 0.15  # faster would flicker
+_FOLLOWING_STEERING = 0.1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How much work an effort spends, and the guide's cosine at which a face has had enough."""
+
+    rates: tuple[float, ...]  # one for each step of a new face
+    goal: float
+    following_steps: int  # in each frame, shared among the faces that a stream already knows
+    corrections: int  # how often a face that comes out too close is rendered again, larger
+
+
+SCHEDULES: dict[Effort, Schedule] = {
+    "realtime": Schedule((0.9, 0.7, 0.5, 0.3), goal=-0.2, following_steps=2, corrections=1),
+    "thorough": Schedule(
+        tuple(np.linspace(0.7, 0.12, 20).tolist()), goal=-0.3, following_steps=16, corrections=1
+    ),
+}
+
+
+class Guided:
+    """Runs models that have a guide."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def protect(self, subjects: Sequence[Subject], settings: Settings) -> list[Verdict]:
+        schedule, sights = SCHEDULES[settings.effort], [Sight(each) for each in subjects]
+        originals = self._embed([sight.crop for sight in sights])
+        lure = _lure(settings.z, originals[0])
+        drafts = {
+            index: subject.memory
+            for index, subject in enumerate(subjects)
+            if subject.memory and subject.memory.identity @ originals[index] > _OTHER_PERSON_COSINE
+        }
+        self._follow(drafts, sights, originals, lure, schedule)
+        if new := [index for index in range(len(subjects)) if index not in drafts]:
+            begun = self._begin([sights[index] for index in new], originals[new], settings, lure)
+            drafts.update(zip(new, begun, strict=True))
+        ordered = [drafts[index] for index in range(len(subjects))]
+        cosines = self._render(ordered, sights, originals, settings)
+        return [
+            Verdict(cosine, cosine > WEAK_COSINE, draft)
+            for cosine, draft in zip(cosines.clip(-1, 1).tolist(), ordered, strict=True)
+        ]
+
+    def _embed(self, crops: Sequence[Array]) -> Array:
+        return self._backend.run("guide", np.stack(crops))
+
+    def _begin(
+        self, sights: Sequence[Sight], originals: Array, settings: Settings, lure: Array
+    ) -> list[Draft]:
+        schedule, crops = SCHEDULES[settings.effort], [sight.crop for sight in sights]
+        identities = _unit(originals + self._embed([crop[:, ::-1] for crop in crops]))
+        z = np.repeat(settings.z[None], len(crops), axis=0)
+        estimates = self._backend.run("field_generator", np.stack(crops), z)
+        drafts = [Draft.from_estimate(*pair) for pair in zip(estimates, identities, strict=True)]
+        for index, rate in enumerate(schedule.rates):
+            cosines = step(self._backend, drafts, sights, lure, rate)
+            # Earlier, the cosine is still falling by itself. A face's last word is `_render`'s.
+            if len(schedule.rates) / 2 <= index < len(schedule.rates) - 1:
+                for draft, cosine in zip(drafts, cosines.tolist(), strict=True):
+                    draft.steer(0.3 * (cosine - schedule.goal))
+        return drafts
+
+    def _follow(
+        self,
+        drafts: dict[int, Draft],
+        sights: Sequence[Sight],
+        originals: Array,
+        lure: Array,
+        schedule: Schedule,
+    ) -> None:
+        """Give a step to the known faces that have waited longest."""
+        for index, draft in drafts.items():
+            mean = _IDENTITY_MEMORY * draft.identity + (1 - _IDENTITY_MEMORY) * originals[index]
+            draft.identity, draft.frames_unrefined = _unit(mean), draft.frames_unrefined + 1
+        waiting = sorted(drafts, key=lambda index: -drafts[index].frames_unrefined)
+        if due := waiting[: schedule.following_steps]:
+            chosen = [drafts[index] for index in due]
+            cosines = step(self._backend, chosen, [sights[i] for i in due], lure, _FOLLOWING_RATE)
+            for draft, cosine in zip(chosen, cosines.tolist(), strict=True):
+                draft.steer(_FOLLOWING_STEERING * (cosine - schedule.goal))
+
+    def _render(
+        self, drafts: Sequence[Draft], sights: Sequence[Sight], originals: Array, settings: Settings
+    ) -> Array:
+        """Change the pictures, and return the guide's cosine for each face as it really is."""
+        corrections = SCHEDULES[settings.effort].corrections
+        while True:
+            # Size is chosen at strength 1, or the loop would make up for a lower strength.
+            strength = 1 if corrections else settings.strength
+            with ExitStack() as undo:
+                for draft, sight in zip(drafts, sights, strict=True):
+                    change, (picture, placement, _) = draft.sized(sight, strength), sight.subject
+                    check_visible(change.reach())
+                    undo.callback(picture.apply(change, placement))
+                cosines: Array = (self._embed([x.again() for x in sights]) * originals).sum(axis=1)
+                grown = corrections and [
+                    draft
+                    for draft, cosine in zip(drafts, cosines.tolist(), strict=True)
+                    if cosine > WEAK_COSINE and draft.steer(np.inf)
+                ]
+                if not grown and strength == settings.strength:
+                    undo.pop_all()
+                    return cosines
+            corrections = 0
+
+
+def _unit(vectors: Array) -> Array:
+    units: Array = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return units
+
+
+def _lure(z: Array, embedding: Array) -> Array:
+    """z as a direction among the guide's embeddings, which are padded with zeros."""
+    return _LURE * _unit(np.resize(z, embedding.shape) * (embedding != 0))
