@@ -26,7 +26,6 @@ from mirage_train.tasks.base import Task
 from mirage_train.weights import restore
 
 _WARM_UP_STEPS = 100
-_DECAY_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,12 @@ class Run:
         return self.folder / "checkpoint.pt"
 
 
-def learning_rate_factor(images_seen: int, images: int, batch_size: int) -> float:
+def learning_rate_factor(
+    images_seen: int, images: int, batch_size: int, decay_share: float
+) -> float:
     """Warm up, hold, then fall to zero. The hold lets a run be lengthened before it falls."""
     warm_up = (images_seen / batch_size + 1) / _WARM_UP_STEPS
-    return min(warm_up, 1, (1 - images_seen / images) / _DECAY_SHARE)
+    return min(warm_up, 1, (1 - images_seen / images) / decay_share)
 
 
 @contextmanager
@@ -107,7 +108,9 @@ def train(task: Task, run: Run, provenance: dict[str, Any]) -> Checkpoint:
         finished = seen >= run.images
         while not finished:
             batch_size = task.images_in_step(earlier + seen) * world
-            factor = run.learning_rate * learning_rate_factor(seen, run.images, batch_size)
+            factor = run.learning_rate * learning_rate_factor(
+                seen, run.images, batch_size, task.decay_share
+            )
             for optimizer in task.optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = optimizer.defaults["lr"] * factor

@@ -34,6 +34,7 @@ class Looks:
     inner_face: tuple[float, float] = (44, 48)  # half its width and height; the outline stays still
     gain_face: tuple[float, float] = (48, 52)
     visibility: float = 2.0  # the weight of edges on smooth skin, against the guide's cosine
+    distortion: float = 250  # of the squared change; it keeps the flow off strong edges
 
 
 def gaussian_rows(centres: Tensor, sigma: Tensor | float, axis: Tensor = _AXIS) -> Tensor:

@@ -25,6 +25,7 @@ class Task(nn.Module, ABC):
     network: nn.Module
     batch_size: int
     learning_rate: float
+    decay_share = 0.4  # of the run, over which the rate falls to zero
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()

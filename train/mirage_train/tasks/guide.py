@@ -78,6 +78,7 @@ class GuideTask(Task):
     network: Guide
     batch_size = 32
     learning_rate = 5e-3
+    decay_share = 0.75  # at the full rate, the cosine levels off early
 
     def __init__(
         self, data: FaceData, recognizers: Sequence[Recognizer], device: torch.device
