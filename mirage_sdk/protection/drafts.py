@@ -23,7 +23,7 @@ _LEAST_AMOUNT, _MOST_AMOUNT = 0.75, 1.25
 # A cosine falls by about this much for each unit of amount.
 _COSINE_PER_AMOUNT = 1.0
 # How far each step's view is out of line, about as far as two detectors disagree.
-_SHIFT, _ZOOM, _BLUR = 0.9, 0.02, (0.45, 0.8)
+_SHIFT, _ZOOM, _BLUR = 0.9, 0.02, (0.4, 0.65)
 _VIEWS = np.random.RandomState(0).uniform(-1, 1, (64, 4))  # RandomState's numbers never change
 
 

@@ -22,10 +22,10 @@ RELEASE = Preset(
         # Linear in the embedding, so that one loud pattern for everyone gains nothing.
         "identity": 0.6,
         "cosine": 0.5,  # what a recognizer compares
-        "linked": 0.2,  # or z would play no part, and two protected photos would match
+        "linked": 0.25,  # or z would play no part, and two protected photos would match
         "encoder": 0.5,  # it cannot move away from a face that it does not know
         "diversity": 0.3,  # a stamp that everyone wears can be subtracted
-        "visibility": 1.0,  # as in the steps that follow
+        "visibility": 0.6,  # less than in the steps, which can take away what is not needed
     },
     GeneratorShape("fields", looks=Looks()),
     encoder_images=96_000,

@@ -19,21 +19,22 @@ _AXIS = torch.arange(CROP_SIZE, dtype=torch.float32)
 class Looks:
     """The limits that keep a change natural. Lengths are in the crop's pixels."""
 
-    flow_size: float = 0.22  # RMS
-    flow_sigma: float = 6.0  # finer flows make brows and outlines wavy
+    flow_size: float = 0.28  # RMS
+    flow_sigma: float = 5.0  # finer flows make brows and outlines wavy
     flow_peak: float = 3.0  # in units of the RMS
-    flow_on_features: float = 0.4  # moving eyes and mouth changes the expression
+    flow_on_features: float = 0.35  # moving eyes and mouth changes the expression
     flow_symmetry: float = 0.7  # a lopsided face is noticed at once
     gain_size: float = 0.055
-    gain_sigma: float = 1.1
+    gain_sigma: float = 1.0
     gain_peak: float = 2.5
     gain_on_smooth_skin: float = 0.2  # more mottles cheeks and foreheads
     gain_in_glare: float = 0.5
+    contrast_sigma: float = 2.0  # a tighter mask spares a few halos, and costs much protection
     full_contrast: float = 0.08  # the local contrast that hides the whole gain
     warmth: tuple[float, float, float] = (0.8, 1.06, 1.14)  # so that shade reddens and is not grey
     inner_face: tuple[float, float] = (44, 48)  # half its width and height; the outline stays still
     gain_face: tuple[float, float] = (48, 52)
-    visibility: float = 2.0  # the weight of edges on smooth skin, against the guide's cosine
+    visibility: float = 2.5  # the weight of edges on smooth skin, against the guide's cosine
     distortion: float = 250  # of the squared change; it keeps the flow off strong edges
 
 
@@ -106,7 +107,7 @@ class Fields(nn.Module):
         constants = {
             "axis": _AXIS.clone(),
             "smoothing": torch.stack([gaussian_rows(_AXIS, sigma) for sigma in sigmas]),
-            "nearby": gaussian_rows(_AXIS, 2.0),
+            "nearby": gaussian_rows(_AXIS, looks.contrast_sigma),
             "slope": _difference_rows({-2: 0.125, -1: -0.75, 1: 0.75, 2: -0.125}),
             "edges": _difference_rows({0: -1, 1: 1}),
             "windows": torch.stack([flow_window, flow_window, _oval(*looks.gain_face)]),
@@ -169,16 +170,20 @@ class Fields(nn.Module):
         shading = canvas.light * (gain if softening is None else softening @ gain @ softening.mT)
         return canvas.rgb + canvas.across * right + canvas.down * down + shading
 
-    def visibility(self, canvas: Canvas, motion: Tensor) -> Tensor:
-        """For each face, the shading's squared edges over the local detail that hides them."""
+    def visibility(self, canvas: Canvas, motion: Tensor, changed: Tensor) -> Tensor:
+        """For each face: the squared change, and its edges over the detail that hides them."""
         shading = canvas.rgb.mean(1, keepdim=True) * motion[:, 2:]
         squares = (self.edges @ shading).square() + (shading @ self.edges.T).square()
-        return (squares * canvas.exposure).mean((1, 2, 3)) * self.looks.visibility
+        edges = (squares * canvas.exposure).mean((1, 2, 3))
+        distortion = (changed - canvas.rgb).square().mean((1, 2, 3))
+        return self.looks.visibility * edges + self.looks.distortion * distortion
 
     def motion_gradient(
-        self, canvas: Canvas, motion: Tensor, softening: Tensor, gradient: Tensor
+        self, canvas: Canvas, motion: Tensor, softening: Tensor, changed: Tensor, gradient: Tensor
     ) -> Tensor:
         """Of `visibility` plus a loss on `changed`, whose `gradient` is given."""
+        weight = 2 * self.looks.distortion / (3 * CROP_SIZE**2)
+        gradient = gradient + weight * (changed - canvas.rgb)
         right, down, gain = (
             (each * gradient).sum(1, keepdim=True)
             for each in (canvas.across, canvas.down, canvas.light)

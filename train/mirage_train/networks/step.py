@@ -108,10 +108,7 @@ class Step(nn.Module):
         clipped = changed.clamp(0, 1)
         embedding, gradient = self.panel.pull(clipped, aim, controls)
         gradient = gradient * (changed == clipped).to(gradient)
-        gradient = gradient + (changed - canvas.rgb) * (
-            2 * fields.looks.distortion / 3 / CROP_SIZE**2
-        )
-        gradient = fields.motion_gradient(canvas, motion, softening, gradient)
+        gradient = fields.motion_gradient(canvas, motion, softening, changed, gradient)
         return embedding, fields.maps_gradient(canvas, maps, gradient * controls.amount)
 
     def forward(self, bgr: Tensor, state: Tensor, aim: Tensor, controls: Tensor) -> Tensor:

@@ -104,14 +104,14 @@ class ReleaseTask(GeneratorTask):
             maps, code = self.network(original, self._keys(len(indices), random))
         fields = self.network.fields
         motion = fields.motion(canvas := fields.canvas(original.contiguous()), maps)
-        protected = fields.changed(canvas, motion).clamp(0, 1)
-        seen = losses.softened(protected, random.uniform(0, _MOST_SPILL))
+        changed = fields.changed(canvas, motion)
+        seen = losses.softened(changed.clamp(0, 1), random.uniform(0, _MOST_SPILL))
         with self.mixed_precision():
             terms = self.objective(
                 seen, self.tensor(jitter).float(), indices, code, random.choice(self._turns)
             )
         terms["diversity"] = losses.likeness(maps[:-REPEATS])
-        terms["visibility"] = fields.visibility(canvas, motion).mean()
+        terms["visibility"] = fields.visibility(canvas, motion, changed).mean()
         return Losses(self._weighted(terms), terms)
 
 
