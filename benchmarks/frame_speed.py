@@ -16,19 +16,15 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-import torch
 from deface.centerface import CenterFace
 from deface.deface import anonymize_frame
 
-from mirage_export.graphs import Deployed
 from mirage_sdk import Protector
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import open_backend
-from mirage_sdk.backends.model_folder import SHIPPED
 from mirage_sdk.backends.self_check import probe_inputs
 from mirage_sdk.cli.common import print_table
 from mirage_sdk.diagnostics.benchmark import to_nv12
-from mirage_train.weights import load_network
 
 ROUNDS, CALLS, GSTREAMER_FRAMES = 4, 15, 150
 
@@ -77,8 +73,8 @@ def main(clip: Path, yunet_path: Path, cpp_build: Path | None = None) -> None:
         frame = next(container.decode(video=0)).to_ndarray(width=1920, height=1080, format="bgr24")
     protector, backend, scratch = Protector("cpu"), open_backend("cpu"), frame.copy()
     yunet = cv2.FaceDetectorYN.create(str(yunet_path), "", (640, 360))
-    eager = Deployed(load_network(SHIPPED, "generator")[0])
-    face = [each[:1] for each in probe_inputs("generator")]
+    face, stream = [each[:1] for each in probe_inputs("step")], protector.stream()
+    thorough = protector.with_effort("thorough")
 
     def deface(centerface: CenterFace) -> None:
         found, _ = centerface(frame, threshold=0.2)
@@ -90,6 +86,8 @@ def main(clip: Path, yunet_path: Path, cpp_build: Path | None = None) -> None:
 
     contenders = {
         "protect": lambda: protector.protect(frame),
+        "protect, thorough": lambda: thorough.protect(frame),
+        "a stream, on a face that it knows": lambda: stream.protect(frame),
         "protect in place, with a copy to reset the frame": in_place,
         **{
             f"deface, detector at 640x360 on {name}": functools.partial(
@@ -98,8 +96,7 @@ def main(clip: Path, yunet_path: Path, cpp_build: Path | None = None) -> None:
             for name in ("opencv", "onnxrt")
         },
         "YuNet alone at 640x360": lambda: yunet.detect(cv2.resize(frame, (640, 360))),
-        "generator, deployed": lambda: backend.run("generator", *face),
-        "generator, eager PyTorch": lambda: eager(*map(torch.from_numpy, face)),
+        "one step": lambda: backend.run("step", *face),
     }
     times = defaultdict(list)
     for _ in range(ROUNDS):

@@ -19,7 +19,9 @@ from mirage_sdk.evaluation.trials import Setting
 
 def main(folder: Path, yunet: Path, *judge_paths: Path) -> None:
     judges = [Recognizer(path) for path in judge_paths]
-    setting = Setting([Protector(key="benchmark")], judges, YuNetDetector(yunet), {})
+    setting = Setting(
+        [Protector(key="benchmark", effort="thorough")], judges, YuNetDetector(yunet), {}
+    )
     groups: dict[tuple[str, str], list[list[float]]] = {}
     for labels in csv.DictReader((folder / "labels.csv").read_text("utf-8-sig").splitlines()):
         try:

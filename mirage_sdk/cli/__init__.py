@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from mirage_sdk.cli import (
     bench,
@@ -32,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="mirage",
         description="Change faces so that people still recognise them and models do so less.",
     )
+    parser.add_argument("--version", action="version", version=f"mirage {version('mirage-sdk')}")
     commands = parser.add_subparsers(dest="command", required=True)
     for module in (protect, verify, demo, doctor, bench, evaluate, train, export, build_engine):
         module.register(commands)

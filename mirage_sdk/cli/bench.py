@@ -2,6 +2,7 @@
 
 import argparse
 
+from mirage_sdk.backends.choose import open_backend
 from mirage_sdk.cli import common
 from mirage_sdk.diagnostics import benchmark
 
@@ -26,12 +27,12 @@ def run(options: argparse.Namespace) -> int:
     results = []
     for interface in options.interface:
         pixel_format = "nv12" if interface == "nv12" else "bgr"
-        with common.make_protector(
-            options, pixel_format=pixel_format, threads=options.threads
-        ) as protector:
+        timer = benchmark.TimedBackend(open_backend(options.engine, options.threads))
+        with common.make_protector(options, engine=timer, pixel_format=pixel_format) as protector:
             results += [
                 benchmark.measure(
                     protector,
+                    timer,
                     benchmark.Case(interface, size, faces, options.streams, options.close_up),
                     options.frames,
                 )

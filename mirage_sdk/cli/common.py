@@ -4,11 +4,12 @@ import argparse
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from mirage_sdk.backends.choose import BACKEND_NAMES
 from mirage_sdk.detection.yunet import YuNetDetector
 from mirage_sdk.files import atomic_output
+from mirage_sdk.protection.contract import Effort
 from mirage_sdk.protector import Protector
 
 Commands = Any  # argparse's class for a set of sub-commands is private
@@ -40,19 +41,19 @@ def add_protector_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--effort",
-        choices=("realtime", "thorough"),
+        choices=get_args(Effort),
         help="time to spend on each frame (default: thorough for files, realtime for live input)",
     )
     parser.add_argument("--detector", type=Path, metavar="YUNET.onnx", help="find faces with YuNet")
 
 
 def make_protector(
-    options: argparse.Namespace, usual_effort: str = "realtime", **more: Any
+    options: argparse.Namespace, usual_effort: Effort = "realtime", **more: Any
 ) -> Protector:
     """The Protector that `add_protector_arguments` describes."""
     detector = YuNetDetector(options.detector) if options.detector else None
     return Protector(
-        options.engine,
+        more.pop("engine", options.engine),
         strength=options.strength,
         min_face=options.min_face,
         detector=detector,

@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     if output.exists() and output != _DEFAULT_OUTPUT and not options.overwrite:
         raise InputError(f"{output} exists. Choose another output, or pass --overwrite.")
     before = read_portrait()
-    after, faces = common.make_protector(options, key=options.key).process(before)
+    after, faces = common.make_protector(options, "thorough", key=options.key).process(before)
     if not faces:
         raise ModelError("No face was found in the portrait. Check --min-face and --engine.")
     pair = cv2.resize(

@@ -36,12 +36,19 @@ def run(options: argparse.Namespace) -> int:
     from mirage_sdk.evaluation.experiments import experiment
     from mirage_sdk.evaluation.protocol import evaluate, list_people
 
+    cv2.setNumThreads(0)  # each core already has a photo
     experiments = {text: experiment(text) for text in options.also}
     judges = [Recognizer(path, threads=1) for path in options.judges]
     people = list_people(options.people)[: options.limit]
-    protector, adversary = common.make_protector(options, threads=1), YuNetDetector(options.yunet)
+    protector, adversary = (
+        common.make_protector(options, "thorough", threads=1),
+        YuNetDetector(options.yunet),
+    )
     figures, sheet = evaluate(protector, people, judges, adversary, options.keys, experiments)
-    common.write_json(options.output / "report.json", figures | {"strength": options.strength})
+    common.write_json(
+        options.output / "report.json",
+        figures | {"strength": options.strength, "effort": options.effort or "thorough"},
+    )
     files = {
         "sheet.png": cv2.imencode(".png", sheet)[1].tobytes(),
         "report.html": report.page(figures, sheet).encode(errors="replace"),

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from mirage_sdk.arrays import Array
-from mirage_sdk.backends.contract import INPUT_NAMES, Backend, Network
+from mirage_sdk.backends.contract import Backend, Network
 from mirage_sdk.backends.self_check import read_portrait
 from mirage_sdk.imaging.geometry import CROP_SIZE
 from mirage_sdk.protector import Protector
@@ -44,15 +44,18 @@ def to_nv12(bgr: Array) -> Array:
     return frame
 
 
-class _TimedBackend(Backend):
+class TimedBackend(Backend):
+    """Another backend, with the seconds that each thread has spent in each network."""
+
     def __init__(self, inner: Backend) -> None:
-        self.name, self.batch_limits, self._inner = inner.name, inner.batch_limits, inner
-        self.seconds: dict[Network, float] = defaultdict(float)
+        self.name, self.networks, self.batch_limits = inner.name, inner.networks, inner.batch_limits
+        self._inner = inner
+        self.seconds: dict[int, dict[Network, float]] = defaultdict(lambda: defaultdict(float))
 
     def _run(self, network: Network, inputs: list[Array]) -> Array:
         started = time.perf_counter()
-        output = self._inner._run(network, inputs)
-        self.seconds[network] += time.perf_counter() - started
+        output = self._inner.run(network, *inputs)
+        self.seconds[threading.get_ident()][network] += time.perf_counter() - started
         return output
 
     def close(self) -> None:
@@ -69,20 +72,23 @@ class Case(NamedTuple):
     close_up: bool = False
 
 
-def measure(protector: Protector, case: Case, calls: int) -> dict[str, object]:
-    """Latency percentiles and the mean of each stage in ms, and the process's peak memory."""
+def measure(protector: Protector, timer: TimedBackend, case: Case, calls: int) -> dict[str, object]:
+    """Latency percentiles and the mean of each stage in ms, and the process's peak memory.
+
+    `timer` is the engine that the Protector was given.
+    """
     frame, together = _input(case), threading.Barrier(case.streams)
     with ThreadPoolExecutor(case.streams) as pool:
         runs = list(
             pool.map(
-                lambda _: _time(protector, case.interface, frame, calls, together),
+                lambda _: _time(protector, timer, case.interface, frame, calls, together),
                 range(case.streams),
             )
         )
     times = np.array([run.milliseconds for run in runs])
     stages = {
         f"{name}_ms": sum(run.seconds[name] for run in runs) * 1000 / times.size
-        for name in INPUT_NAMES
+        for name in timer.networks
     }
     return {
         "backend": protector.backend,
@@ -106,16 +112,20 @@ class _Run(NamedTuple):
 
 
 def _time(
-    protector: Protector, interface: str, frame: Array, calls: int, together: threading.Barrier
+    protector: Protector,
+    timer: TimedBackend,
+    interface: str,
+    frame: Array,
+    calls: int,
+    together: threading.Barrier,
 ) -> _Run:
-    protector = protector.with_key()
-    protector._backend = timer = _TimedBackend(protector._backend)
+    seconds = timer.seconds[threading.get_ident()]
     target = protector.stream() if interface == "stream" else protector
     scratch, times = frame.copy() if interface == "in_place" else frame, []
     together.wait()
     for index in range(-_WARM_UP_CALLS, calls):
         if index == 0:
-            timer.seconds.clear()
+            seconds.clear()
         if scratch is not frame:
             scratch[:] = frame
         started = time.perf_counter()
@@ -124,7 +134,7 @@ def _time(
         else:
             found = len(target.process(scratch, in_place=scratch is not frame).faces)
         times.append((time.perf_counter() - started) * 1000)
-    return _Run(times[_WARM_UP_CALLS:], timer.seconds, found)
+    return _Run(times[_WARM_UP_CALLS:], seconds.copy(), found)
 
 
 def _input(case: Case) -> Array:

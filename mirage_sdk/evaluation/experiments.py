@@ -80,6 +80,12 @@ def _undone(protector: Protector, shot: Shot) -> Array:
     return cv2.addWeighted(seen, 2, protector.protect(seen), -1, 0)
 
 
+def _relit(shot: Shot, factor: float, pivot: float) -> Array:
+    """The photo, with its levels spread from `pivot` before it is protected."""
+    harsh = cv2.addWeighted(shot.clean, factor, shot.clean, 0, pivot * (1 - factor))
+    return posted(shot.protector.protect(harsh))
+
+
 def _on_face(photo: Array, shot: Shot, treat: Callable[[Array], Array]) -> Array:
     result, crop = photo.copy(), cut(photo, shot.placement).astype(np.float32)
     render(result, Change(treat(crop) - crop), shot.placement, np.eye(3))
@@ -139,6 +145,10 @@ _WITH_VALUE: dict[str, Callable[[Any, Shot], Array]] = {
     "face": lambda size, shot: _while_scaled(
         shot.clean, size / shot.subject.size, lambda small: posted(shot.protector.protect(small))
     ),
+    "contrast": lambda factor, shot: _relit(
+        shot, factor, float(cut(shot.clean, shot.placement).mean())
+    ),
+    "exposure": lambda factor, shot: _relit(shot, factor, 0),
     "clean-face": lambda size, shot: _while_scaled(shot.clean, size / shot.subject.size, posted),
     "denoiser": lambda denoise, shot: _on_face(posted(shot.protected), shot, denoise),
 }

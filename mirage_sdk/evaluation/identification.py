@@ -21,6 +21,7 @@ class Lineup:
     def __init__(self, embeddings: Array, owners: Array) -> None:
         in_gallery = np.diff(owners, prepend=-1) > 0
         self._gallery, self._probes = embeddings[:, in_gallery], embeddings[:, ~in_gallery]
+        self._is_probe = ~in_gallery
         self._owners = owners[~in_gallery]
         self._genuine = self._owners[:, None] == np.arange(in_gallery.sum())
         impostors = self._cosines(CLEAN, CLEAN)[~self._genuine]
@@ -36,6 +37,12 @@ class Lineup:
             "rank1": max(float(np.mean(each.argmax(axis=1) == self._owners)) for each in tables),
             "tar": max(float(np.mean(each[self._genuine] > self.threshold)) for each in tables),
         }
+
+    def rank1_among(self, version: int, photos: Array) -> float | None:
+        """Reactive rank-1 accuracy over the probes among some photos, given as a boolean mask."""
+        right = self._cosines(version, CLEAN).argmax(axis=1) == self._owners
+        chosen = right[photos[self._is_probe]]
+        return float(chosen.mean()) if len(chosen) else None
 
     def share(self, *versions: int) -> float | None:
         """What is left of the clean rank-1 accuracy, with either side in one of the versions."""

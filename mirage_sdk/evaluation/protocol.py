@@ -1,5 +1,6 @@
 """Measures protection as an adversary would: end to end, on whole photos."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +18,14 @@ from mirage_sdk.evaluation.identification import CLEAN, Lineup
 from mirage_sdk.evaluation.photos import list_photos
 from mirage_sdk.evaluation.recognizer import Recognizer, similarities
 from mirage_sdk.evaluation.sheets import contact_sheet
-from mirage_sdk.evaluation.trials import TILE_SIDE, Setting
+from mirage_sdk.evaluation.trials import TILE_SIDE, Setting, Trial
 from mirage_sdk.faces import FaceDetector
 from mirage_sdk.protector import Protector
 
 MODES = "clean", "reactive", "proactive", "linked"
 _PHOTOS_EACH = 4  # the first is the gallery's, the rest are probes
 _SHEET_PEOPLE = 24
+_GUIDE_BANDS = (-1, -0.3, -0.2, -0.1, 0, 0.1, 0.2, 0.3, 1)
 
 
 def list_people(folder: Path) -> list[list[Path]]:
@@ -74,11 +76,13 @@ def evaluate(
         "probes": len(paths) - len(people),
         "keys": keys,
         "face_found": len(altered) / len(trials),
+        "weak": sum(bool(trial.verdict and trial.verdict.weak) for trial in trials) / len(trials),
         "psnr": float(psnr[:keys].min()),
         "ssim": float(np.mean([trial.ssim for trial in altered], axis=0)[:keys].min()),
         "shared_pattern": max(map(quality.shared_pattern, changes[:keys])),
         "cosine_between_keys": float(np.mean(key_cosines)),
         "judges": {name: _judge(each, keys, len(protectors)) for name, each in lineups.items()},
+        "matches_by_guide_cosine": _matches_by_guide_cosine(trials, lineups),
         "experiments": {
             name: {
                 "psnr": psnr.tolist()[version - 1],
@@ -89,6 +93,19 @@ def evaluate(
     }
     before, after = zip(*(trial.tiles for trial in trials if trial.tiles), strict=True)
     return report, contact_sheet(before, after, side=TILE_SIDE)
+
+
+def _matches_by_guide_cosine(
+    trials: Sequence[Trial], lineups: Mapping[str, Lineup]
+) -> list[dict[str, Any]]:
+    """How far the guide's opinion holds: each judge's rank-1 accuracy in bands of its cosine."""
+    cosines = np.array([trial.verdict and trial.verdict.cosine for trial in trials], float)
+    rows = []
+    for low, high in itertools.pairwise(_GUIDE_BANDS):
+        if count := int((chosen := (low < cosines) & (cosines <= high)).sum()):
+            accuracy = {name: each.rank1_among(1, chosen) for name, each in lineups.items()}
+            rows.append({"from": low, "to": high, "photos": count, "rank1": accuracy})
+    return rows
 
 
 def _judge(lineup: Lineup, keys: int, keys_used: int) -> dict[str, Any]:

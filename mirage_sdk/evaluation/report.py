@@ -1,7 +1,8 @@
 """A report as tables, and as one HTML page that loads nothing."""
 
 import base64
-from collections.abc import Sequence
+import importlib.util
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -9,7 +10,6 @@ import cv2
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.evaluation.identification import COSINE_BINS
-from mirage_sdk.evaluation.plots import line_plot
 from mirage_sdk.evaluation.protocol import MODES
 
 Report = dict[str, Any]
@@ -30,7 +30,7 @@ def summary(report: Report) -> list[str]:
         f"PSNR {report['psnr']:.2f} dB, SSIM {report['ssim']:.3f}, "
         f"shared pattern {report['shared_pattern']:.3f}, "
         f"cosine between keys {report['cosine_between_keys']:.2f}, "
-        f"face found in {report['face_found']:.1%}",
+        f"face found in {report['face_found']:.1%}, weak {report['weak']:.1%}",
     ]
 
 
@@ -58,7 +58,7 @@ def strength_plot(report: Report) -> str | None:
         for judge, scores in report["judges"].items()
         if scores["share"] is not None
     }
-    return line_plot(lines, "PSNR after JPEG, dB", "share") if len(tried) > 1 and lines else None
+    return _plot(lines, "PSNR after JPEG, dB", "share") if len(tried) > 1 and lines else None
 
 
 def page(report: Report, sheet: Array) -> str:
@@ -81,11 +81,19 @@ def page(report: Report, sheet: Array) -> str:
             for group, shares in judge["cosines"].items()
         }
         parts.append(f"<h2>{escape(name)}</h2><p>A match is above {judge['threshold']:.3f}.</p>")
-        parts.append(line_plot(lines, "cosine with the gallery photo", "share of pairs"))
+        parts.append(_plot(lines, "cosine with the gallery photo", "share of pairs"))
     jpeg = base64.b64encode(cv2.imencode(".jpg", sheet)[1].tobytes()).decode()
     parts.append("<h2>Faces</h2><p>Each protected face is under its unprotected original.</p>")
     parts.append(f'<img alt="Faces before and after" src="data:image/jpeg;base64,{jpeg}"></html>')
     return "\n".join(parts)
+
+
+def _plot(lines: Mapping[str, Sequence[tuple[float, float]]], x_name: str, y_name: str) -> str:
+    if importlib.util.find_spec("matplotlib") is None:
+        return "<p>Install the <code>plots</code> extra to see a plot here.</p>"
+    from mirage_sdk.evaluation.plots import line_plot
+
+    return line_plot(lines, x_name, y_name)
 
 
 def _number(value: float | None) -> str:

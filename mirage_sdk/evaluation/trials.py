@@ -25,6 +25,7 @@ class Trial:
 
     embeddings: list[Array]  # for each judge, a row for each version
     found: bool
+    verdict: Face | None  # the subject, as the first protector reported it
     psnr: list[float]  # of the versions after the clean one
     ssim: list[float]  # for each key
     changes: Array  # on the aligned crop, for each key
@@ -46,7 +47,8 @@ class Setting:
         if (subject := self._central_face(clean)) is None:
             raise InputError(f"The adversary's detector finds no face in {path}. Remove the photo.")
         faces = self.protectors[0].detect(clean)
-        protected = [protector.protect(clean, faces=faces) for protector in self.protectors]
+        results = [protector.process(clean, faces=faces) for protector in self.protectors]
+        protected = [result.frame for result in results]
         shot = Shot(clean, subject, self.protectors[0], protected[0])
         others = [experiment(shot) for experiment in self.experiments.values()]
         seen = [(clean, subject)]
@@ -65,6 +67,7 @@ class Setting:
                 for judge in self.judges
             ],
             found and all((crop != before).any() for crop in after),
+            next((face for face in results[0].faces if _is_at(face, subject)), None),
             [shot.psnr(photo) for photo in (*protected, *others)],
             [quality.ssim(before, crop) for crop in after],
             np.stack(after).astype(np.int16) - before,

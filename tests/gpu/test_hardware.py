@@ -3,15 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import numpy as np
 import pytest
 
-from helpers import assert_protected_alike, scene
+from helpers import ROOT, assert_protected_alike, scene
 from mirage_sdk import BackendError, Protector
-from mirage_sdk.backends.contract import INPUT_NAMES
-from mirage_sdk.backends.model_folder import SHIPPED
+from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder
 from mirage_sdk.backends.onnx_runtime import offers_cuda
-from mirage_sdk.backends.self_check import TOLERANCES, probe_inputs
+from mirage_sdk.backends.self_check import TOLERANCES, difference, probe_inputs
 from mirage_sdk.backends.tensorrt.cuda import Buffer, Gpu
 
 pytestmark = pytest.mark.gpu
@@ -64,7 +62,7 @@ def test_a_gpu_backend_matches_the_cpu(gpu, protector, backend):
             assert_protected_alike(result, frame, protector)
 
 
-@pytest.mark.parametrize("name", INPUT_NAMES)
+@pytest.mark.parametrize("name", ModelFolder(SHIPPED).networks)
 def test_fp16_parity_in_pytorch(name):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
@@ -72,7 +70,10 @@ def test_fp16_parity_in_pytorch(name):
     from mirage_export.graphs import Deployed
     from mirage_export.onnx_folder import load_networks
 
-    network = load_networks(SHIPPED, SHIPPED)[0][name]
+    network = load_networks(SHIPPED, SHIPPED, [ROOT / "checkpoints/guide.pt"])[0][name]
     inputs = [torch.from_numpy(each) for each in probe_inputs(name)]
     half = Deployed(network, "fp16").cuda()(*(each.cuda() for each in inputs)).cpu()
-    assert np.abs((half - Deployed(network)(*inputs)).numpy()).max() < TOLERANCES["fp16"][name]
+    assert (
+        difference(name, half.numpy(), Deployed(network)(*inputs).numpy())
+        < TOLERANCES["fp16"][name]
+    )

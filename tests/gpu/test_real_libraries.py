@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mirage_sdk.backends.contract import INPUT_NAMES
-from mirage_sdk.backends.model_folder import SHIPPED
+from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder
 from mirage_sdk.backends.tensorrt import builder as tensorrt_builder
 from mirage_sdk.backends.tensorrt import cuda
 from mirage_sdk.backends.tensorrt import runtime as tensorrt_runtime
@@ -35,7 +34,7 @@ createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_INTERNAL getBuilderPlugin
 getNvOnnxParserVersion getPluginRegistry initLibNvInferPlugins"""
 
 
-@pytest.mark.parametrize("network", INPUT_NAMES)
+@pytest.mark.parametrize("network", ModelFolder(SHIPPED).networks)
 def test_the_builder_builds_each_shipped_graph_in_fp16(network):
     tensorrt = pytest.importorskip("tensorrt_rtx")
     graph = (SHIPPED / f"{network}.fp16.onnx").read_bytes()

@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 
 import cv2
 import pytest
@@ -29,7 +30,7 @@ def test_bench_accounts_for_every_interface(tmp_path):
     assert [(row["interface"], row["found"]) for row in rows] == [
         (i, n) for i in interfaces for n in (0, 2)
     ]
-    assert all((row["generator_ms"] > 0) == (row["found"] > 0) for row in rows)
+    assert all((row["step_ms"] > 0) == (row["found"] > 0) for row in rows)
 
 
 def test_bench_with_several_streams_and_a_close_up(tmp_path):
@@ -60,3 +61,9 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit):
         mirage(command, "--help")
     assert "--output" in capsys.readouterr().out
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit):
+        mirage("--version")
+    assert capsys.readouterr().out == f"mirage {version('mirage-sdk')}\n"

@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -6,13 +8,14 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from helpers import PORTRAIT, mirage, rms
+from helpers import FACE, PORTRAIT, ROOT, mirage, rms
 from mirage_export import onnx_folder
 from mirage_export.graphs import Deployed
 from mirage_sdk import Protector
-from mirage_sdk.backends.contract import INPUT_NAMES
-from mirage_sdk.backends.model_folder import SHIPPED
-from mirage_sdk.backends.self_check import TOLERANCES, probe_inputs
+from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder
+from mirage_sdk.backends.self_check import TOLERANCES, difference, probe_inputs
+from mirage_sdk.evaluation.recognizer import Recognizer, similarities
+from mirage_sdk.imaging.geometry import CROP_LANDMARKS
 
 
 def test_export_gives_a_folder_that_protects_as_the_shipped_one(protector, tmp_path):
@@ -24,7 +27,7 @@ def test_export_gives_a_folder_that_protects_as_the_shipped_one(protector, tmp_p
         < 0.1
     )
     manifest = json.loads((tmp_path / "model/manifest.json").read_text())
-    assert (manifest["format_version"], len(manifest["sha256"])) == (1, 7)
+    assert (manifest["format_version"], len(manifest["sha256"])) == (2, 11)
     assert manifest["provenance"]["generator"]["preset"] == "release"
     for path in (tmp_path / "model").glob("*.onnx"):
         model = onnx.load(path)
@@ -34,18 +37,34 @@ def test_export_gives_a_folder_that_protects_as_the_shipped_one(protector, tmp_p
     assert mirage("export", "-o", tmp_path / "model") == 1
 
 
+def test_a_model_made_for_ones_own_recognizers_protects_against_them(recognizer, tmp_path):
+    narrow = Path(shutil.copy(recognizer, tmp_path / "shifted.onnx"))
+    layout = {"size": [112, 112], "landmarks": (CROP_LANDMARKS * 1.1 - 8).tolist()}
+    narrow.with_suffix(".json").write_text(json.dumps(layout))
+    assert mirage("export", "--guide", recognizer, narrow, "-o", tmp_path / "model") == 0
+    for judge in map(Recognizer, (recognizer, narrow)):
+        clean, usual, tailored = (
+            judge.embed([judge.crop(photo, FACE.landmarks)])
+            for photo in (
+                PORTRAIT,
+                *(Protector(x, key="k").protect(PORTRAIT) for x in (SHIPPED, tmp_path / "model")),
+            )
+        )
+        assert similarities(clean, tailored) < similarities(clean, usual)
+
+
 def test_export_fails_if_a_graph_differs_from_pytorch(tmp_path, monkeypatch, capsys):
     def slightly_wrong(name, *_):
         model = onnx.load(SHIPPED / f"{name}.fp32.onnx")
         for each in model.graph.initializer:
-            if each.name == "network.refiner.head.weight":
+            if each.name == "network.flow.head.weight":
                 each.raw_data = (onnx.numpy_helper.to_array(each) * 3).tobytes()
         return model.SerializeToString()
 
     monkeypatch.setattr(onnx_folder, "to_onnx", slightly_wrong)
     monkeypatch.setattr(onnx_folder, "quantised", lambda graph: graph)
     assert mirage("export", "-o", tmp_path / "model") == 1
-    assert "fp32 generator" in capsys.readouterr().err
+    assert "fp32 field_generator" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
 
 
@@ -63,16 +82,19 @@ class LargestHalf(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("name", INPUT_NAMES)
+@pytest.mark.parametrize("name", ModelFolder(SHIPPED).networks)
 def test_true_fp16_is_accurate_and_far_from_overflow(name):
     """ONNX Runtime computes FP16 graphs in FP32 on a CPU, so PyTorch has to show this."""
     inputs = [torch.from_numpy(each) for each in probe_inputs(name)]
-    network = onnx_folder.load_networks(SHIPPED, SHIPPED)[0][name]
+    network = onnx_folder.load_networks(SHIPPED, SHIPPED, [ROOT / "checkpoints/guide.pt"])[0][name]
     half, full = Deployed(network, "fp16"), Deployed(network)
     extremes = torch.zeros_like(inputs[0])
     extremes[1], extremes[2, ..., ::3] = 255, 255
     extremes[3] = torch.from_numpy(np.random.default_rng(0).integers(0, 2, extremes[3].shape) * 255)
     with LargestHalf() as largest:
-        assert (half(*inputs) - full(*inputs)).abs().max() < TOLERANCES["fp16"][name]
+        assert (
+            difference(name, half(*inputs).numpy(), full(*inputs).numpy())
+            < TOLERANCES["fp16"][name]
+        )
         assert half(extremes, *inputs[1:]).isfinite().all()
     assert 0 < largest.value < 65504 / 16

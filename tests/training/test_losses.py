@@ -10,7 +10,6 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from mirage_sdk.evaluation import quality
 from mirage_train.objectives import losses
-from mirage_train.objectives.generator import Limit
 from mirage_train.tasks.detector import heat_map_loss, known_l1
 
 torch.manual_seed(0)
@@ -68,58 +67,22 @@ def test_relativistic():
     assert losses.relativistic(A + 2, A) == pytest.approx(math.log(1 + math.exp(-2)))
 
 
-def test_box_blur_and_visibility():
+def test_box_blur():
     assert np.allclose(
         losses.box_blur(A, 5), uniform_filter(A.numpy(), (1, 1, 5, 5), mode="nearest"), atol=1e-6
     )
-    ramp = torch.arange(20.0).expand_as(A) * 0.01
-    assert losses.visibility(torch.zeros_like(A), ramp) == pytest.approx(1, rel=1e-4)
-    assert losses.visibility(A, ramp) < 0.02
 
 
-def test_expression_is_the_share_of_energy_on_the_features():
-    change = torch.zeros(1, 3, 112, 112)
-    change[..., 52, 38] = change[..., 10, 56] = 1  # an eye and the forehead
-    assert losses.expression(change) == pytest.approx(0.5, abs=0.03)  # the nose reaches a little
-
-
-def test_cosines_and_shared_pattern():
-    changes = torch.tensor([[2.0, 0], [0, 2]])
-    assert losses.change_cosines(changes).tolist() == [[1, 0], [0, 1]]
-    assert quality.shared_pattern(changes.numpy()) == pytest.approx(0.5)
-
-
-def test_a_limit_pushes_harder_while_it_is_broken():
-    limit = Limit(0.4)
-    pushes = [limit(torch.tensor(0.8)).item() for _ in range(3)]
-    assert pushes[0] < pushes[1] < pushes[2]
-    assert [limit(torch.tensor(0.1)).item() for _ in range(2000)][-1] == 0
+def test_likeness_and_shared_pattern():
+    changes = torch.tensor([[2.0, 0], [0, 2], [0, -2]])
+    assert losses.likeness(changes) == pytest.approx(1 / 3)
+    assert quality.shared_pattern(changes[:2].numpy()) == pytest.approx(0.5)
 
 
 def test_detector_losses():
     heat = torch.tensor([1, 0.5, 0, -1])
     assert heat_map_loss(torch.zeros(4), heat) == pytest.approx(math.log(2) / 4 * (2 + 0.5**4))
     assert known_l1(torch.zeros(3), torch.tensor([1, math.nan, -3])) == 2
-
-
-def test_peaks_count_light_strokes_most():
-    stroke = torch.full((1, 3, 4, 4), 52 / 255)
-    assert losses.peaks(stroke) == pytest.approx(0.25)
-    assert losses.peaks(-stroke) == pytest.approx(0.5 * (22 / 52) ** 2)
-    assert losses.peaks(stroke / 2.1) == 0
-
-
-def test_a_line_may_move_a_little_but_a_new_one_is_a_mark():
-    def with_line(row):
-        image = torch.full((1, 3, 112, 112), 0.6)
-        image[..., row : row + 4, :] = 0.4
-        return image
-
-    face = with_line(40)
-    assert losses.marks(face, with_line(42) - face) < 1e-6
-    on_forehead, on_lip = (losses.marks(face, with_line(y) - face).item() for y in (20, 80))
-    assert on_forehead > 0.03
-    assert on_lip == pytest.approx(16 * on_forehead, rel=1e-3)
 
 
 def test_mixed_precision_leaves_filters_exact():

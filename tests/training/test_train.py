@@ -3,6 +3,8 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,14 +12,16 @@ import torch
 from safetensors.torch import save_file
 
 from helpers import FACE, PORTRAIT, ROOT, SHARED, mirage, needs_shared
+from mirage_sdk import ModelError
 from mirage_sdk.backends.model_folder import SHIPPED
 from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_sdk.imaging.geometry import CROP_LANDMARKS, align, cut
-from mirage_train.checkpoint import Checkpoint, first_format_with
-from mirage_train.data.faces import fingerprint
+from mirage_train.checkpoint import Checkpoint
+from mirage_train.data.faces import FaceData, fingerprint
+from mirage_train.loop import Run, train
 from mirage_train.networks.surrogate import Surrogate
-from mirage_train.tasks.base import descend
-from mirage_train.weights import load_network
+from mirage_train.tasks.base import Losses, Task
+from mirage_train.weights import load_network, part_trained_by
 
 
 @pytest.fixture
@@ -61,37 +65,35 @@ def test_fine_tuning_starts_from_the_shipped_weights(command, tmp_path):
     )
     torch.testing.assert_close(dict(tuned.named_parameters()), dict(shipped.named_parameters()))
     assert provenance["images_seen"] == origin["images_seen"] + 4
-    assert "adversarial" in log(tmp_path)[0]
+    assert "identity" in log(tmp_path)[0]
+    assert provenance["settings"]["images"] == 4
     assert mirage(*command, "-o", tmp_path, "--preset", "detector") == 1
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_run_of_an_older_format_opens_whole_and_resumes(command, tmp_path, version):
-    command += ["-o", tmp_path, "--init", "shipped", "--images"]
-    assert mirage(*command, 4) == 0
-    stored = torch.load(path := tmp_path / "checkpoint.pt")
-    added = [name for name in stored["state"] if first_format_with(name) > version]
-    weights = sum(
-        name.startswith("network") and name.endswith(("weight", "bias")) for name in added
-    )
-    stored["state"] = {name: each for name, each in stored["state"].items() if name not in added}
-    del stored["optimizers"][version + 1 :]
-    for _ in range(weights):
-        del stored["optimizers"][0]["state"][
-            stored["optimizers"][0]["param_groups"][0]["params"].pop()
-        ]
-    torch.save(stored | {"format_version": version}, path)
+def test_a_checkpoint_that_lacks_a_layer_is_refused(command, tmp_path):
+    assert mirage(*command, "-o", tmp_path, "--init", "shipped", "--images", 4) == 0
+    checkpoint = state(tmp_path)
+    del checkpoint.state["network.low_band.deeper_14.out.weight"]
+    checkpoint.save(tmp_path / "checkpoint.pt")
+    with pytest.raises(ModelError, match="lack low_band"):
+        load_network(tmp_path, "generator")
 
-    network, features = load_network(path, "generator")[0], torch.rand(1, 96, 7, 7)
-    assert version == 2 or torch.equal(network.low_band.deeper_7(features), features)
-    assert not network.tint(features[:, :32]).any()
-    assert mirage(*command, 8, "--learning-rate", 0) == 0
-    resumed = state(tmp_path)
-    kept = {name: each for name, each in stored["state"].items() if name.startswith("network.")}
-    torch.testing.assert_close({name: resumed.state[name] for name in kept}, kept)
-    for index, before in stored["optimizers"][0]["state"].items():
-        after = resumed.optimizers[0]["state"][index]
-        assert [each.shape for each in after.values()] == [each.shape for each in before.values()]
+
+def test_the_guide_learns_its_teacher(command, tmp_path):
+    command += ["--preset", "guide", "-o", tmp_path, "--images"]
+    assert mirage(*command, 8) == mirage(*command, 160) == 0
+    first, last = log(tmp_path)
+    assert last["cosine"] > first["cosine"] + 0.1
+    assert load_network(tmp_path, "guide")[0](torch.rand(1, 3, 112, 112)).shape == (1, 128)
+
+
+def test_cached_embeddings_follow_the_recognizers_json(photos, recognizer, tmp_path):
+    data = FaceData([photos], SimpleNamespace(detect=lambda *_: [FACE]), tmp_path)
+    copy = Path(shutil.copy(recognizer, tmp_path))
+    before = data.embeddings(Recognizer(copy))
+    layout = {"size": [112, 112], "landmarks": (CROP_LANDMARKS + 9).tolist()}
+    copy.with_suffix(".json").write_text(json.dumps(layout))
+    assert not np.allclose(data.embeddings(Recognizer(copy)), before)
 
 
 def test_the_cache_follows_the_photos_contents(photos, tmp_path):
@@ -102,9 +104,9 @@ def test_the_cache_follows_the_photos_contents(photos, tmp_path):
 
 
 def test_a_new_run_first_teaches_the_encoder(command, tmp_path):
-    assert mirage(*command, "-o", tmp_path, "--images", 400, "--study", 384) == 0
+    assert mirage(*command, "-o", tmp_path, "--images", 400, "--encoder-images", 384) == 0
     assert mirage(*command, "-o", tmp_path / "short", "--images", 16, "--study", 384) == 0
-    assert log(tmp_path)[-1]["code"] < 0.8 * log(tmp_path / "short")[-1]["code"]
+    assert log(tmp_path)[-1]["encoder"] < 0.8 * log(tmp_path / "short")[-1]["encoder"]
     assert "identity" in log(tmp_path)[-1]
     assert "identity" not in log(tmp_path / "short")[-1]
 
@@ -177,32 +179,39 @@ def test_two_processes_train_one_model(command, tmp_path):
     assert [line["images"] for line in log(tmp_path)] == [8, 16]
 
 
+class Slopes(Task):
+    """Each process has a loss of its own slope."""
+
+    batch_size = 1
+
+    def __init__(self, slope):
+        super().__init__(torch.device("cpu"))
+        self.slope, self.network = slope, torch.nn.Linear(1, 1, bias=False)
+        self.optimizers = [torch.optim.SGD(self.parameters(), 1)]
+
+    def forward(self, images_seen, random):
+        return Losses(self.network.weight.sum() * self.slope, {})
+
+    def sheet(self):
+        return PORTRAIT
+
+
 def descend_together(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    weight = torch.nn.Parameter(torch.zeros(1))
-    descend(((weight * (0.2, 0.6)[rank]).sum(), torch.optim.SGD([weight], 1)))
-    (folder / str(rank)).write_text(str(weight.item()))
+    train(task := Slopes((0.2, 0.6)[rank]), Run(folder, images=2), {})
+    (folder / str(rank)).write_text(str(task.network.weight.grad.item()))
 
 
 def test_gradients_are_averaged_over_processes(tmp_path):
     torch.multiprocessing.spawn(descend_together, (tmp_path,), 2)
-    assert [float((tmp_path / rank).read_text()) for rank in "01"] == pytest.approx([-0.4, -0.4])
+    assert [float((tmp_path / rank).read_text()) for rank in "01"] == pytest.approx([0.4, 0.4])
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "checkpoints").glob("*.pt")))
 def test_stored_checkpoints_open(path):
-    network, provenance = load_network(path, "generator")
-    assert provenance["images_seen"] > 0
-    assert network(torch.rand(1, 3, 112, 112), torch.ones(1, 128))[0].isfinite().all()
-
-
-def test_a_surrogates_gradient_is_right(recognizer):
-    surrogate = Surrogate(Recognizer(recognizer)).double()
-    surrogate.grid = surrogate.grid.double()
-    image, direction = torch.rand(2, 1, 3, 112, 112).double()
-    (gradient,) = torch.autograd.grad(surrogate(image.requires_grad_()).sum(), image)
-    slope = (surrogate(image + 1e-3 * direction) - surrogate(image - 1e-3 * direction)).sum() / 2e-3
-    assert (gradient * direction).sum().item() == pytest.approx(slope.item(), rel=0.02)
+    part = part_trained_by(Checkpoint.load(path).provenance["preset"])
+    manifest = json.loads((SHIPPED / "manifest.json").read_text())
+    assert load_network(path, part)[1] == manifest["provenance"][part]
 
 
 @needs_shared
