@@ -1,129 +1,107 @@
 """The built-in face detector: scan a pyramid for candidates, then look closely at each."""
 
-import functools
 import math
-from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from mirage_sdk.arrays import Array
-from mirage_sdk.backends.contract import MAX_SCAN_SIDE, Backend
+from mirage_sdk.backends.choose import open_backend
+from mirage_sdk.backends.contract import Backend
 from mirage_sdk.detection import outputs
+from mirage_sdk.detection.locator import SURE_SCORE, locate, score_of
 from mirage_sdk.detection.pyramid import Pyramid
-from mirage_sdk.faces import Face, distinct, distinct_faces
-from mirage_sdk.imaging.geometry import roll_of, turned_back
+from mirage_sdk.detection.repeats import without_repeats
+from mirage_sdk.detection.scanner import scan
+from mirage_sdk.faces import Face, distinct
 
-_SMALLEST_FACE = 12  # the size of `min_face` in the scanner's input
-# A smaller frame is scanned more closely in the same time, which finds more half-hidden faces.
-_LARGE_FRAME, _CLOSEST = 1600 * 900, 2.3
-_ROTATIONS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
-_TILE_OVERLAP = 96
-# The smallest faces are blurs, seen in one level only. Any other has a level that shows it well.
-_FIRST_LEVEL_LOGIT, _CANDIDATE_LOGIT = -1.2, -0.8
-# A face's evidence is the locator's logit plus the scanner's, which counts double.
-_SCANNER_WEIGHT = 2
-MIN_EVIDENCE = 0.0
-SURE_SCORE = 0.95  # false alarms seldom reach it
-_TURNED_DOUBT = 3.5  # few faces lie sideways, and each turn is another chance of a false alarm
-_WHOLE_FRAME_PRIOR = np.array([-1.0])
-_SECOND_LOOK_SLACK = 1.0
+_SMALLEST_FACE = 12  # px; the scanner sees none smaller
+_SMALL, _LARGE = 0.75, 3  # sizes of candidates, in `min_face`s
+_SMALL_DOUBT = 1.5  # small candidates are the most, and need not be found
+_WHOLE_FRAME_PRIOR = np.array([-0.5])
+# The scanner centres a profile on its cheek or ear, and misjudges a nod. Each row frames a
+# candidate anew: a step to the right and a size, both in its sizes, and a roll in radians.
+_REFRAMINGS = np.array([(step, 0.85, roll) for step in (-0.15, 0.15) for roll in (-0.4, 0.4)])
+_REFRAMED_DOUBT = 1.5  # each is another chance of a false alarm
+_LARGE_SLACK = 0.5  # how far under `min_logit` a candidate may be that will be reframed
 
 
-def find_faces(
-    backend: Backend,
-    grey: Array,
-    min_face: int,
-    min_evidence: float = MIN_EVIDENCE,
-    quarter_turns: Sequence[int] = (0,),
-) -> list[Face]:
-    """Faces that are within about 45 degrees of upright after one of the `quarter_turns`."""
-    pyramid, (height, width) = Pyramid(grey), grey.shape
-    usual = _SMALLEST_FACE / min_face
-    closer = min(usual * min(math.sqrt(_LARGE_FRAME / grey.size), _CLOSEST), 1)
-    levels_from, faces = functools.cache(lambda scale: list(pyramid.levels(scale))), []
-    for turns in quarter_turns:
-        first, *coarser = levels_from(usual if turns else max(usual, closer))
-        found = list(_scan(backend, first, grey.shape, turns, _FIRST_LEVEL_LOGIT))
-        for level in coarser:
-            found += _scan(backend, level, grey.shape, turns, _CANDIDATE_LOGIT)
-        if found:
-            rows = np.concatenate(found)
-            rows = rows[distinct(outputs.candidate_boxes(rows), rows[:, 4], max_overlap=0.5)]
-            priors = rows[:, 4] * _SCANNER_WEIGHT - _TURNED_DOUBT * bool(turns)
-            faces += locate(backend, pyramid, rows[:, :4], priors, min_evidence)
-    # A tight crop leaves the scanner no outline of a head to see.
-    if not any(face.score >= SURE_SCORE for face in faces):
-        whole = np.array([[width / 2, height / 2, min(width, height), 0]])
-        faces += locate(backend, pyramid, whole, _WHOLE_FRAME_PRIOR, min_evidence)
-    faces = distinct_faces(faces)
-    return [face for face in faces if face.score >= SURE_SCORE or not _is_feature(face, faces)]
+@dataclass(frozen=True)
+class Search:
+    """How hard the built-in detector looks. Logits and evidence are in log odds."""
+
+    face_size: int  # px, of `min_face` in the first level: more finds half-hidden faces
+    level_step: float  # each level is another chance for the faces that it shows
+    min_logit: float  # of a candidate
+    min_evidence: float  # of a face
+    free_pixels: int = 0  # a first level with fewer is made larger, up to the frame's own size
+    max_overlap: float = 0.5  # of two candidates that are both looked at
+    reframes: bool = False  # large candidates, which are few and matter most, get more looks
+    lone_evidence: float = -math.inf  # what one face must have for the others to count, if small
 
 
-def _is_feature(doubtful: Face, faces: Sequence[Face]) -> bool:
-    """Whether it lies among the landmarks of a sure, larger face, as an eye does."""
-    return any(
-        face.score >= SURE_SCORE
-        and face.size > 2 * doubtful.size
-        and math.dist(face.landmarks.mean(axis=0), doubtful.centre) < 0.3 * face.size
-        for face in faces
+REALTIME = Search(face_size=18, level_step=2, min_logit=-1.2, min_evidence=0, free_pixels=640 * 360)
+THOROUGH = Search(
+    face_size=32,
+    level_step=1.44,
+    min_logit=-1.6,
+    min_evidence=0.2,
+    max_overlap=0.8,
+    reframes=True,
+    lone_evidence=1.5,
+)
+# For a turned frame. Few faces lie sideways, and each turn is another chance of a false alarm.
+GLANCE = Search(face_size=_SMALLEST_FACE, level_step=3, min_logit=-0.8, min_evidence=3)
+THOROUGH_GLANCE = replace(REALTIME, min_logit=-0.8, min_evidence=2.5)
+
+
+class BuiltinDetector:
+    """A `FaceDetector` for faces within about 45 degrees of upright. By default on the CPU."""
+
+    reads_grey = True
+
+    def __init__(self, backend: Backend | None = None, search: Search = REALTIME) -> None:
+        self._backend, self._search = backend or open_backend("cpu"), search
+
+    def detect(self, frame: Array, min_face: int = 32) -> list[Face]:
+        """Every face of `min_face` px or more in a uint8 frame: HxW grey or HxWx3 BGR."""
+        grey, search = as_grey(frame), self._search
+        pyramid, (height, width) = Pyramid(grey), grey.shape
+        rows = self._candidates(pyramid, grey.shape, min_face)
+        faces = locate(self._backend, pyramid, rows[:, :4], rows[:, 4], search.min_evidence)
+        # A tight crop leaves the scanner no outline of a head to see.
+        if not any(face.score >= SURE_SCORE for face in faces):
+            whole = np.array([[width / 2, height / 2, min(width, height), 0]])
+            faces += locate(self._backend, pyramid, whole, _WHOLE_FRAME_PRIOR, search.min_evidence)
+        # A small, doubtful face is often real in a crowd, and seldom where there is nobody else.
+        if not any(face.score >= score_of(search.lone_evidence) for face in faces):
+            faces = [face for face in faces if face.size >= _LARGE * min_face]
+        return without_repeats(faces)
+
+    def _candidates(self, pyramid: Pyramid, shape: tuple[int, ...], min_face: int) -> Array:
+        """Rows of (x, y, size, roll, prior)."""
+        search = self._search
+        wanted = max(search.face_size / min_face, math.sqrt(search.free_pixels / math.prod(shape)))
+        levels = pyramid.levels(max(min(wanted, 1), _SMALLEST_FACE / min_face), search.level_step)
+        lowest = search.min_logit - _LARGE_SLACK * search.reframes
+        rows = np.concatenate([scan(self._backend, level, shape, lowest) for level in levels])
+        rows[:, 4] -= _SMALL_DOUBT * (rows[:, 2] < _SMALL * min_face)
+        rows = rows[(rows[:, 4] >= search.min_logit) | (rows[:, 2] >= _LARGE * min_face)]
+        rows = rows[distinct(outputs.candidate_boxes(rows), rows[:, 4], search.max_overlap)]
+        if not search.reframes:
+            return rows
+        large = rows[rows[:, 2] >= _LARGE * min_face]
+        return np.concatenate([rows, *(_reframed(large, *each) for each in _REFRAMINGS)])
+
+
+def _reframed(rows: Array, step: float, zoom: float, turn: float) -> Array:
+    x, y, size, roll, prior = rows.T
+    return np.column_stack([x + step * size, y, size * zoom, roll + turn, prior - _REFRAMED_DOUBT])
+
+
+def as_grey(frame: Array) -> Array:
+    """A uint8 grey or BGR frame as contiguous grey."""
+    return (
+        cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY) if frame.ndim == 3 else np.ascontiguousarray(frame)
     )
-
-
-def candidate_of(face: Face) -> Array:
-    """A known face as a candidate, to look at it again."""
-    return np.array([*face.centre, face.size, roll_of(face.landmarks)])
-
-
-def locate(
-    backend: Backend, pyramid: Pyramid, candidates: Array, priors: Array, min_evidence: float
-) -> list[Face]:
-    """The candidates that are faces. A second look, centred by the first, steadies landmarks."""
-    first, placements = _look(backend, pyramid, list(candidates))
-    likely = np.flatnonzero(priors + first[:, 0] >= min_evidence - _SECOND_LOOK_SLACK)
-    centred = [candidate_of(_face(first[index], placements[index])) for index in likely]
-    second, placements = _look(backend, pyramid, centred)
-    evidence = priors[likely] + (first[likely, 0] + second[:, 0]) / 2
-    return [
-        _face(second[index], placements[index], float(evidence[index]))
-        for index in np.flatnonzero(evidence >= min_evidence)
-    ]
-
-
-def _face(row: Array, placement: Array, evidence: float = 0) -> Face:
-    box, landmarks = outputs.decode_face(row[1:], placement)
-    return Face(tuple(box), landmarks, 0.5 + 0.5 * math.tanh(evidence / 2))
-
-
-def _look(
-    backend: Backend, pyramid: Pyramid, candidates: Sequence[Array]
-) -> tuple[Array, list[Array]]:
-    if not candidates:
-        return np.empty((0, outputs.LOCATOR_OUTPUTS)), []
-    placements = [outputs.locator_placement(candidate) for candidate in candidates]
-    crops = np.array([pyramid.cut(each, outputs.LOCATOR_SIZE) for each in placements])
-    return backend.run("locator", crops[:, None]), placements
-
-
-def _scan(
-    backend: Backend, level: Array, frame_shape: tuple[int, ...], turns: int, min_logit: float
-) -> Iterator[Array]:
-    """Candidates in the frame's pixels, each with its logit, in a level turned anticlockwise."""
-    turned = level if not turns else cv2.rotate(level, _ROTATIONS[turns])
-    for top in _tile_starts(turned.shape[0]):
-        for left in _tile_starts(turned.shape[1]):
-            tile = turned[top : top + MAX_SCAN_SIDE, left : left + MAX_SCAN_SIDE]
-            below, beside = (-side % outputs.SCANNER_MULTIPLE for side in tile.shape)
-            tile = cv2.copyMakeBorder(tile, 0, below, 0, beside, cv2.BORDER_REPLICATE)
-            maps = backend.run("scanner", tile[None, None])[0]
-            if maps[0].max() < min_logit:
-                continue
-            found, logits = outputs.decode_peaks(maps, min_logit)
-            zoom = np.divide(frame_shape, level.shape)[::-1]
-            centres = turned_back(found[:, :2] + (left, top), turns, turned.shape)
-            sizes, rolls = found[:, 2] * zoom[0], found[:, 3] + turns * np.pi / 2
-            yield np.column_stack([(centres + 0.5) * zoom - 0.5, sizes, rolls, logits])
-
-
-def _tile_starts(length: int) -> range:
-    return range(0, max(length - _TILE_OVERLAP, 1), MAX_SCAN_SIDE - _TILE_OVERLAP)

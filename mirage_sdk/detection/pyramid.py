@@ -8,7 +8,6 @@ import cv2
 from mirage_sdk.arrays import Array
 from mirage_sdk.imaging.geometry import UNALIASED_SCALE, halved, on_resized, sampled, scale_of
 
-_LEVEL_STEP = 3
 _LAST_LEVEL_SIDE = 48  # at this short side, a face that overfills the frame is still in range
 
 
@@ -24,11 +23,11 @@ class Pyramid:
         times = min(times, len(self._halvings) - 1)
         return self._halvings[times], times
 
-    def levels(self, scale: float) -> Iterator[Array]:
-        """The frame at `scale`, then ever smaller."""
+    def levels(self, scale: float, step: float) -> Iterator[Array]:
+        """The frame at `scale`, then each time `step` times smaller."""
         yield (level := shrink(self._halvings[0], scale))
         while min(level.shape) > _LAST_LEVEL_SIDE:
-            yield (level := shrink(level, 1 / _LEVEL_STEP))
+            yield (level := shrink(level, 1 / step))
 
     def cut(self, placement: Array, size: int) -> Array:
         """A square crop, from the halving that needs no supersampling."""
