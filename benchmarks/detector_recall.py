@@ -1,28 +1,30 @@
-"""Recall of the built-in detector and of YuNet: in scenes, by size, and on folders of portraits.
+"""Recall and false alarms of the built-in detector's two efforts, and of YuNet.
 
 python benchmarks/detector_recall.py SCENES YUNET.onnx [PORTRAITS...]
 """
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from mirage_sdk import Face, PackedPicture, Protector, YuNetDetector
+from mirage_sdk import Face, PackedPicture, YuNetDetector
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import open_backend
 from mirage_sdk.cli.common import print_table
-from mirage_sdk.detection.builtin import find_faces
+from mirage_sdk.detection.finder import Finder
 from mirage_sdk.evaluation.photos import list_photos, read_photo
 from mirage_sdk.faces import overlaps
 from mirage_sdk.imaging.geometry import cut, square_placement, transform
 
-LONG_SIDE = 640
+LONG_SIDE, LARGE_SIDE = 640, 1024
+MIN_FACE = 32
 FALSE_ALARMS_A_PHOTO = 0.25
 HEIGHTS = 24, 32, 48, 96, 640
 POSED_PORTRAITS = 100
@@ -30,23 +32,28 @@ POSED_PORTRAITS = 100
 POSES = {"close-up": (1.0, 0), "overfilled": (0.8, 0), "rolled 30": (2, 30), "rolled 45": (2, 45)}
 LANDMARK_TOLERANCE = 0.05  # of the face's size, on average
 Detect = Callable[[Array], list[Face]]
+Scene = tuple[Array, Array]  # a photo and its labelled boxes
 
 
 class Scores(NamedTuple):
-    """Each labelled face's height and best score, and each false alarm's score, highest first."""
+    """Each labelled face's height and best score, and each photo's false alarms' scores."""
 
     heights: Array
     hits: Array
-    false_alarms: Array
-    photos: int
+    false_alarms: list[Array]
+    seconds: float
 
     def recall(self, threshold: float = 0, low: float = 32, high: float = np.inf) -> str:
         counted = self.hits[(low <= self.heights) & (self.heights < high)]
         return f"{np.mean(counted > threshold):.1%} of {len(counted)}"
 
     def equalising_threshold(self) -> float:
-        allowed = int(FALSE_ALARMS_A_PHOTO * self.photos)
-        return float(np.append(self.false_alarms, np.zeros(self.photos))[allowed])
+        photos = len(self.false_alarms)
+        highest_first = np.sort(np.concatenate([*self.false_alarms, np.zeros(photos)]))[::-1]
+        return float(highest_first[int(FALSE_ALARMS_A_PHOTO * photos)])
+
+    def false_alarm_rate(self) -> str:
+        return f"{np.mean([*map(len, self.false_alarms)]):.2f}"
 
 
 class Posed(NamedTuple):
@@ -63,25 +70,53 @@ class Posed(NamedTuple):
         return float(np.linalg.norm(face.landmarks - self.landmarks, axis=1).mean() / self.size)
 
 
-def scores_on(scenes: Path, detect: Detect) -> Scores:
-    labels = json.loads((scenes / "faces.json").read_bytes())
-    heights, hits, false_alarms = [], [], []
-    for name, labelled in labels.items():
-        photo = read_photo(scenes / name)
-        scale = LONG_SIDE / max(photo.shape)
-        faces = detect(cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
-        truth = np.array([face["box"] for face in labelled]) * scale
+def read_scenes(folder: Path, long_side: int) -> list[Scene]:
+    scenes = []
+    for name, labelled in json.loads((folder / "faces.json").read_bytes()).items():
+        photo = read_photo(folder / name)
+        scale = long_side / max(photo.shape)
+        photo = cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        scenes.append((photo, np.array([face["box"] for face in labelled]) * scale))
+    return scenes
+
+
+def scores_on(scenes: Iterable[Scene], detect: Detect, zoom: float = 1) -> Scores:
+    """Heights are divided by `zoom`, so that the same faces count at any size."""
+    heights, hits, false_alarms, seconds = [], [], [], 0.0
+    for photo, truth in scenes:
+        started = time.process_time()
+        faces = detect(photo)
+        seconds += time.process_time() - started
         boxes = np.array([face.box for face in faces]).reshape(-1, 4)
         scores, shared = np.array([face.score for face in faces]), overlaps(boxes, truth)
-        heights += list(truth[:, 3] - truth[:, 1])
+        heights += list((truth[:, 3] - truth[:, 1]) / zoom)
         hits += [scores[column >= 0.4].max(initial=0) for column in shared.T]
-        false_alarms += list(scores[(shared.max(axis=1) < 0.2) & (boxes[:, 3] - boxes[:, 1] >= 20)])
-    return Scores(np.array(heights), np.array(hits), np.sort(false_alarms)[::-1], len(labels))
+        wrong = (shared.max(axis=1, initial=0) < 0.2) & (boxes[:, 3] - boxes[:, 1] >= 20)
+        false_alarms.append(scores[wrong])
+    return Scores(np.array(heights), np.array(hits), false_alarms, seconds)
 
 
-def in_1080p(photo: Array) -> Array:
-    """The photo in the corner of a large frame, which is scanned less closely."""
-    return cv2.copyMakeBorder(photo, 0, 1080 - len(photo), 0, 1920 - photo.shape[1], 0)
+def in_1080p(photo: Array, truth: Array) -> Scene:
+    return cv2.copyMakeBorder(photo, 0, 1080 - len(photo), 0, 1920 - photo.shape[1], 0), truth
+
+
+def sideways(photo: Array, truth: Array) -> Scene:
+    """Turned anticlockwise."""
+    turned = truth[:, [1, 2, 3, 0]] * (1, -1, 1, -1) + (0, photo.shape[1] - 1) * 2
+    return np.ascontiguousarray(np.rot90(photo)), turned
+
+
+def dimmed(photo: Array, truth: Array) -> Scene:
+    return cv2.convertScaleAbs(photo, alpha=0.06), truth
+
+
+def faceless(photo: Array, truth: Array) -> Scene:
+    """With each face, and half its size around it, painted over."""
+    photo = photo.copy()
+    for box in truth:
+        left, top, right, bottom = box + np.tile(box[2:] - box[:2], 2) * (-0.5, -0.5, 0.5, 0.5)
+        cv2.rectangle(photo, (int(left), int(top)), (int(right), int(bottom)), (128,) * 3, -1)
+    return photo, np.empty((0, 4))
 
 
 def central_face(photo: Array, detect: Detect) -> Face | None:
@@ -98,36 +133,54 @@ def posed(paths: list[Path], teacher: Detect, span: float, degrees: float) -> It
             yield Posed(cut(photo, placement, (480, 480)), landmarks, 480 / span)
 
 
-def main(scenes: Path, yunet_path: Path, *portraits: Path) -> None:
-    backend = open_backend("cpu")
-    lenient = (
-        lambda photo: find_faces(backend, PackedPicture(photo).grey(), 32, min_evidence=-4),
-        YuNetDetector(yunet_path, threshold=0.3).detect,
+def scene_figures(small: list[Scene], large: list[Scene], detect: Detect) -> dict[str, str]:
+    usual = scores_on(small, detect)
+    framed, turned, dark, empty = (
+        scores_on(starmap(change, small), detect)
+        for change in (in_1080p, sideways, dimmed, faceless)
     )
-    both = Protector("cpu").detect, YuNetDetector(yunet_path).detect
-    equal = [scores_on(scenes, each) for each in lenient]
-    usual = [scores_on(scenes, each) for each in both]
-    large = scores_on(scenes, lambda photo: both[0](in_1080p(photo)))
-    rows = [
-        ("equal false alarms", *(each.recall(each.equalising_threshold()) for each in equal)),
-        ("defaults", *(each.recall() for each in usual)),
-        ("false alarms a photo", *(f"{len(s.false_alarms) / s.photos:.2f}" for s in usual)),
-        ("inside a 1080p frame", large.recall(), "-"),
-        *(
-            (f"{low} to {high} px", *(each.recall(0, low, high) for each in usual))
-            for low, high in pairwise(HEIGHTS)
-        ),
+    enlarged = scores_on(large, detect, LARGE_SIDE / LONG_SIDE)
+    return {
+        "defaults": usual.recall(),
+        "false alarms a photo": usual.false_alarm_rate(),
+        f"at most {FALSE_ALARMS_A_PHOTO} false alarms": usual.recall(usual.equalising_threshold()),
+        "inside a 1080p frame": framed.recall(),
+        "CPU ms there": f"{1000 * framed.seconds / len(small):.1f}",
+        f"at {LARGE_SIDE} px": enlarged.recall(),
+        "false alarms a photo there": enlarged.false_alarm_rate(),
+        "sideways": turned.recall(),
+        "at 6% brightness": dark.recall(),
+        "faceless photos with a false alarm": f"{np.mean([*map(np.any, empty.false_alarms)]):.0%}",
+    } | {f"{low} to {high} px": usual.recall(0, low, high) for low, high in pairwise(HEIGHTS)}
+
+
+def portrait_figures(folders: Sequence[Path], detect: Detect, teacher: Detect) -> dict[str, str]:
+    figures = {}
+    for folder in folders:
+        found = [bool(central_face(read_photo(path), detect)) for path in list_photos(folder)]
+        figures[folder.name] = f"{np.mean(found):.1%} of {len(found)}"
+    for name, pose in POSES.items() if folders else ():
+        views = posed(list_photos(folders[0])[:POSED_PORTRAITS], teacher, *pose)
+        errors = np.array([view.error(detect) for view in views])
+        figures[name] = f"{np.mean(errors < np.inf):.0%}"
+        figures[f"{name}, well placed"] = f"{np.mean(errors < LANDMARK_TOLERANCE):.0%}"
+    return figures
+
+
+def main(scenes: Path, yunet_path: Path, *portraits: Path) -> None:
+    cv2.setNumThreads(1)
+    finder, yunet = Finder(open_backend("cpu", threads=1)), YuNetDetector(yunet_path).detect
+    detectors: dict[str, Detect] = {
+        "realtime": lambda photo: finder.find(PackedPicture(photo), MIN_FACE),
+        "thorough": lambda photo: finder.find(PackedPicture(photo), MIN_FACE, thorough=True),
+        "YuNet": yunet,
+    }
+    small, large = (read_scenes(scenes, side) for side in (LONG_SIDE, LARGE_SIDE))
+    columns = [
+        scene_figures(small, large, detect) | portrait_figures(portraits, detect, yunet)
+        for detect in detectors.values()
     ]
-    for folder in portraits:
-        photos = list(map(read_photo, list_photos(folder)))
-        found = (np.mean([bool(central_face(photo, each)) for photo in photos]) for each in both)
-        rows.append((folder.name, *(f"{share:.1%} of {len(photos)}" for share in found)))
-    for name, pose in POSES.items() if portraits else ():
-        views = list(posed(list_photos(portraits[0])[:POSED_PORTRAITS], both[1], *pose))
-        errors = np.array([[view.error(each) for view in views] for each in both])
-        for label, limit in ((name, np.inf), (f"{name}, well placed", LANDMARK_TOLERANCE)):
-            rows.append((label, *(f"{share:.0%}" for share in (errors < limit).mean(axis=1))))
-    print_table(("", "built in", "YuNet"), rows)
+    print_table(("", *detectors), [(row, *(each[row] for each in columns)) for row in columns[0]])
 
 
 if __name__ == "__main__":

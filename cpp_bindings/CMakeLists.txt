@@ -31,7 +31,7 @@ target_include_directories(mirage PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_link_libraries(mirage PRIVATE pybind11::embed ${CMAKE_DL_LIBS})
 # Python cannot be unloaded, so neither can this library.
 target_link_options(mirage PRIVATE "LINKER:-z,nodelete")
-set_target_properties(mirage PROPERTIES SOVERSION 0 INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(mirage PROPERTIES SOVERSION 1 INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS mirage EXPORT mirage)
 install(DIRECTORY include/ TYPE INCLUDE)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
-from helpers import PORTRAIT, ROOT, assert_only_face_changed
+from helpers import FACE, FACE_AREA, PORTRAIT, ROOT, assert_only_face_changed, rms
 from mirage_sdk import PackedPicture, Protector, YuvPicture
 from mirage_sdk.diagnostics.benchmark import to_nv12
 
@@ -60,8 +60,21 @@ def test_output_is_byte_identical_to_pythons(name):
     expected, (face,) = Protector(key="test", pixel_format=name).process(frame_in(name))
     result = drive("protect", padded(frame_in(name), name, 7), name, padding=7)
     assert result.stdout == padded(expected, name, 7), result.stderr
-    reported = [face.box[0], face.box[3], face.landmarks[4, 1], face.score]
-    assert list(map(float, result.stderr.split())) == pytest.approx(reported, rel=1e-4)
+    cosine = np.nan if face.cosine is None else face.cosine
+    reported = [face.box[0], face.box[3], face.landmarks[4, 1], face.score, cosine, face.weak]
+    assert np.allclose(np.array(result.stderr.split(), float), reported, 1e-4, equal_nan=True)
+
+
+def test_a_frame_is_changed_as_it_is_shown_and_its_faces_are_where_they_are_stored():
+    stored = cv2.resize(np.rot90(PORTRAIT), (128, 256), interpolation=cv2.INTER_AREA)
+    result = drive("as_shown", stored.tobytes(), size=(128, 256))
+    for top in (1, 0):
+        field = PackedPicture(np.rot90(stored[top::2], -1))  # twice as wide, then half as tall
+        Protector(key="test", effort="thorough").protect_picture(field)
+    assert result.stdout == stored.tobytes(), result.stderr
+    faces = np.array(result.stderr.split(), float).reshape(2, -1)
+    expected = FACE.box[1] / 2, 255 - FACE.box[0], 255 - FACE.landmarks[4, 0]
+    assert np.abs(faces[:, :3] - expected).max() < 8
 
 
 def test_threads_and_repeated_creation():
@@ -81,9 +94,11 @@ def test_mistakes_throw_with_a_cause():
         "stride",
         "positive",
         "null",
+        "multiple of 90",
+        "above 0",
         "moved from",
     ]
-    assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * 7
+    assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * 9
     assert (
         b"Set MIRAGE_PYTHON" in drive("protect", IMAGE.tobytes(), MIRAGE_PYTHON="/missing").stderr
     )
@@ -148,6 +163,53 @@ def test_a_pipeline_gives_what_a_python_stream_gives(tmp_path, name):
         else:
             stream.protect_picture(PackedPicture(frame.reshape(256, 250, 4)))
     assert (before == after).all()
+
+
+def through_element(tmp_path, frame, description="", before="", effort="realtime"):
+    """One BGR frame, which `description` describes to rawvideoparse, after `mirageprotect`."""
+    cv2.cvtColor(frame, cv2.COLOR_BGR2BGRA).tofile(tmp_path / "in")
+    height, width = frame.shape[:2]
+    steps = f"""filesrc location={tmp_path}/in
+        ! rawvideoparse format=bgrx width={width} height={height} {description} {before}
+        ! mirageprotect key=test effort={effort} ! filesink location={tmp_path}/after"""
+    result = run(["gst-launch-1.0", *steps.split()])
+    assert result.returncode == 0, result.stderr
+    return np.fromfile(tmp_path / "after", np.uint8).reshape(height, width, 4)[..., :3]
+
+
+def streamed(*pictures, effort="realtime"):
+    stream = Protector(key="test", effort=effort).stream()
+    assert [len(stream.protect_picture(picture)) for picture in pictures] == [1] * len(pictures)
+
+
+@needs_gstreamer
+@pytest.mark.parametrize(
+    ("tag", "turns"), [("rotate-90", 1), ("rotate-180", 2), ("flip-rotate-270", 3)]
+)
+def test_a_tagged_frame_is_changed_exactly_as_an_upright_one(tmp_path, tag, turns):
+    tagger = f"! taginject tags=image-orientation={tag}"
+    after = through_element(tmp_path, np.rot90(IMAGE, turns), before=tagger)
+    streamed(PackedPicture(expected := IMAGE.copy()))
+    assert (np.rot90(after, -turns) == expected).all()
+
+
+@needs_gstreamer
+def test_wide_pixels_at_the_thorough_effort(tmp_path):
+    frame = cv2.resize(PORTRAIT, (128, 256), interpolation=cv2.INTER_AREA)
+    after = through_element(tmp_path, frame, "pixel-aspect-ratio=2/1", effort="thorough")
+    streamed(PackedPicture(frame, pixel_aspect=2), effort="thorough")
+    assert (after == frame).all()
+
+
+@needs_gstreamer
+@pytest.mark.parametrize("first", [0, 1])
+def test_each_field_of_an_interlaced_frame_is_changed_where_its_face_is(tmp_path, first):
+    frame = PORTRAIT.copy()
+    frame[1::2] = np.roll(PORTRAIT, 14, axis=1)[1::2]
+    after = through_element(tmp_path, frame, f"interlaced=true top-field-first={not first}")
+    assert rms(after[FACE_AREA], frame[FACE_AREA]) > 1
+    streamed(*(PackedPicture(frame[top::2], pixel_aspect=0.5) for top in (first, 1 - first)))
+    assert (after == frame).all()
 
 
 @needs_gstreamer

@@ -9,6 +9,7 @@ struct State {
   mirage::Options options;
   std::optional<mirage::Protector> protector;
   std::optional<mirage::Stream> stream;
+  int rotation = 0;  // from the stream's image-orientation tag
 };
 
 struct MirageProtect {
@@ -22,7 +23,16 @@ struct MirageProtectClass {
 
 G_DEFINE_TYPE(MirageProtect, mirage_protect, GST_TYPE_VIDEO_FILTER)
 
-enum Property : guint { kEngine = 1, kStrength, kKey, kMinFace };
+enum Property : guint { kEngine = 1, kStrength, kKey, kMinFace, kEffort };
+
+GType effort_type() {
+  static const GEnumValue values[] = {
+      {static_cast<gint>(mirage::Effort::realtime), "For live video", "realtime"},
+      {static_cast<gint>(mirage::Effort::thorough), "Slower, for recordings", "thorough"},
+      {0, nullptr, nullptr}};
+  static const GType type = g_enum_register_static("MirageEffort", values);
+  return type;
+}
 
 State& state_of(gpointer element) { return *static_cast<MirageProtect*>(element)->state; }
 
@@ -34,6 +44,7 @@ void set_property(GObject* element, guint id, const GValue* value, GParamSpec*) 
   if (id == kStrength) options.strength = g_value_get_double(value);
   if (id == kKey) options.key = text ? std::optional<std::string>(text) : std::nullopt;
   if (id == kMinFace) options.min_face = g_value_get_int(value);
+  if (id == kEffort) options.effort = static_cast<mirage::Effort>(g_value_get_enum(value));
   GST_OBJECT_UNLOCK(element);
 }
 
@@ -49,6 +60,7 @@ void get_property(GObject* element, guint id, GValue* value, GParamSpec*) {
   if (id == kEngine) g_value_set_string(value, options.engine.c_str());
   if (id == kStrength) g_value_set_double(value, options.strength);
   if (id == kMinFace) g_value_set_int(value, options.min_face);
+  if (id == kEffort) g_value_set_enum(value, static_cast<gint>(options.effort));
 }
 
 gboolean start(GstBaseTransform* element) {
@@ -68,6 +80,28 @@ gboolean stop(GstBaseTransform* element) {
   return TRUE;
 }
 
+// The tag is "rotate-N" or "flip-rotate-N". A mirrored face needs no other treatment.
+int rotation_in(const gchar* orientation) {
+  for (const int degrees : {90, 180, 270}) {
+    if (g_str_has_suffix(orientation, ("-" + std::to_string(degrees)).c_str())) return degrees;
+  }
+  return 0;
+}
+
+// These events arrive on the streaming thread, in order with the frames.
+gboolean read_event(GstBaseTransform* element, GstEvent* event) {
+  if (GST_EVENT_TYPE(event) == GST_EVENT_STREAM_START) state_of(element).rotation = 0;
+  if (GST_EVENT_TYPE(event) == GST_EVENT_TAG) {
+    GstTagList* tags = nullptr;
+    gst_event_parse_tag(event, &tags);
+    const gchar* orientation = nullptr;
+    if (gst_tag_list_peek_string_index(tags, GST_TAG_IMAGE_ORIENTATION, 0, &orientation)) {
+      state_of(element).rotation = rotation_in(orientation);
+    }
+  }
+  return GST_BASE_TRANSFORM_CLASS(mirage_protect_parent_class)->sink_event(element, event);
+}
+
 mirage::Format format_of(GstVideoFormat format) {
   switch (format) {
     case GST_VIDEO_FORMAT_NV12: return mirage::Format::nv12;
@@ -82,7 +116,21 @@ mirage::Format format_of(GstVideoFormat format) {
   }
 }
 
-mirage::Frame borrow(GstVideoFrame* video) {
+void describe_fields(const GstVideoFrame* video, mirage::Frame& frame) {
+  const GstVideoInterlaceMode mode = GST_VIDEO_INFO_INTERLACE_MODE(&video->info);
+  if (mode == GST_VIDEO_INTERLACE_MODE_FIELDS) {
+    throw mirage::Error("Fields that are stored apart are not supported. Add deinterlace.");
+  }
+  if (mode == GST_VIDEO_INTERLACE_MODE_ALTERNATE) {  // each buffer is one field
+    frame.height = GST_VIDEO_INFO_FIELD_HEIGHT(&video->info);
+    frame.pixel_aspect /= 2;
+  } else if (GST_VIDEO_FRAME_IS_INTERLACED(video)) {
+    frame.scan = GST_VIDEO_FRAME_IS_TFF(video) ? mirage::Scan::top_field_first
+                                               : mirage::Scan::bottom_field_first;
+  }
+}
+
+mirage::Frame borrow(GstVideoFrame* video, int rotation) {
   mirage::Frame frame{format_of(GST_VIDEO_FRAME_FORMAT(video)), GST_VIDEO_FRAME_WIDTH(video),
                       GST_VIDEO_FRAME_HEIGHT(video)};
   for (guint i = 0; i < GST_VIDEO_FRAME_N_PLANES(video); ++i) {
@@ -93,12 +141,18 @@ mirage::Frame borrow(GstVideoFrame* video) {
   frame.full_range = colour.range == GST_VIDEO_COLOR_RANGE_0_255;
   if (colour.matrix == GST_VIDEO_COLOR_MATRIX_BT601) frame.matrix = mirage::ColorMatrix::bt601;
   if (colour.matrix == GST_VIDEO_COLOR_MATRIX_BT2020) frame.matrix = mirage::ColorMatrix::bt2020;
+  frame.rotation = rotation;
+  if (video->info.par_n > 0) {  // 0 says that it is not known
+    frame.pixel_aspect = static_cast<double>(video->info.par_n) / video->info.par_d;
+  }
+  describe_fields(video, frame);
   return frame;
 }
 
 GstFlowReturn protect_frame(GstVideoFilter* element, GstVideoFrame* video) {
   try {
-    state_of(element).stream.value().protect(borrow(video));
+    State& state = state_of(element);
+    state.stream.value().protect(borrow(video, state.rotation));
     return GST_FLOW_OK;
   } catch (const std::exception& error) {
     GST_ELEMENT_ERROR(element, STREAM, FAILED, ("%s", error.what()), (nullptr));
@@ -144,6 +198,10 @@ void install_properties(GObjectClass* object) {
       object, kMinFace,
       g_param_spec_int("min-face", "Smallest face", "Smallest face to look for, in pixels",
                        G_MININT, G_MAXINT, defaults.min_face, both));
+  g_object_class_install_property(
+      object, kEffort,
+      g_param_spec_enum("effort", "Effort", "How hard to search, and to refine each change",
+                        effort_type(), static_cast<gint>(defaults.effort), both));
   // Write-only, so that verbose logs and graph dumps cannot show it.
   g_object_class_install_property(
       object, kKey,
@@ -171,6 +229,7 @@ void mirage_protect_class_init(MirageProtectClass* type) {
 
   GST_BASE_TRANSFORM_CLASS(type)->start = start;
   GST_BASE_TRANSFORM_CLASS(type)->stop = stop;
+  GST_BASE_TRANSFORM_CLASS(type)->sink_event = read_event;
   GST_BASE_TRANSFORM_CLASS(type)->transform_ip = protect_buffer;
   GST_VIDEO_FILTER_CLASS(type)->transform_frame_ip = protect_frame;  // selects in-place mode
 }

@@ -4,10 +4,12 @@
 #include <pybind11/stl.h>
 
 #include <cstdlib>
+#include <tuple>
 
 #include "interpreter.hpp"
 
 namespace py = pybind11;
+using namespace py::literals;
 
 namespace mirage {
 
@@ -92,13 +94,19 @@ std::vector<Face> protect_with(const detail::Handle& handle, const Frame& frame)
   const char* matrix = frame.matrix == ColorMatrix::bt601    ? "bt601"
                        : frame.matrix == ColorMatrix::bt2020 ? "bt2020"
                                                              : "bt709";
+  std::optional<int> first_field;
+  if (frame.scan != Scan::progressive) first_field = frame.scan == Scan::top_field_first ? 0 : 1;
   const auto rows = in_python([&] {
-    return handle.protect_planes(handle.target, views(frame), rgb, frame.full_range, matrix)
-        .cast<std::vector<std::array<double, 15>>>();
+    return handle
+        .protect_planes(handle.target, views(frame), "rgb"_a = rgb,
+                        "full_range"_a = frame.full_range, "matrix"_a = matrix,
+                        "rotation"_a = frame.rotation, "pixel_aspect"_a = frame.pixel_aspect,
+                        "first_field"_a = first_field)
+        .cast<std::vector<std::tuple<std::array<double, 15>, std::optional<double>, bool>>>();
   });
   std::vector<Face> faces;
-  for (const auto& row : rows) {
-    Face face{{row[0], row[1]}, {row[2], row[3]}, {}, row[14]};
+  for (const auto& [row, cosine, weak] : rows) {
+    Face face{{row[0], row[1]}, {row[2], row[3]}, {}, row[14], cosine, weak};
     for (std::size_t i = 0; i < 5; ++i) face.landmarks[i] = {row[4 + 2 * i], row[5 + 2 * i]};
     faces.push_back(face);
   }
@@ -114,8 +122,11 @@ Protector::Protector(const Options& options) {
     // Paths and keys need not be UTF-8.
     const auto text = py::module_::import("os").attr("fsdecode");
     const py::object key = options.key ? text(py::bytes(*options.key)) : py::object(py::none());
-    return hold(sdk.attr("warmed_up")(text(py::bytes(options.engine)), options.strength, key,
-                                      options.min_face, options.threads),
+    const char* effort = options.effort == Effort::thorough ? "thorough" : "realtime";
+    return hold(sdk.attr("warmed_up")(text(py::bytes(options.engine)), "key"_a = key,
+                                      "strength"_a = options.strength, "effort"_a = effort,
+                                      "min_face"_a = options.min_face,
+                                      "threads"_a = options.threads),
                 sdk.attr("protect_planes"));
   });
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <clocale>
+#include <cmath>
 #include <fstream>
 #include <functional>
 #include <future>
@@ -49,12 +50,29 @@ mirage::Options keyed() {
   return options;
 }
 
+void print(const std::vector<mirage::Face>& faces) {
+  for (const auto& face : faces) {
+    std::cerr << face.top_left.x << ' ' << face.bottom_right.y << ' ' << face.landmarks[4].y << ' '
+              << face.score << ' ' << face.cosine.value_or(NAN) << ' ' << face.weak << '\n';
+  }
+}
+
 void protect(const Input& input) {
   std::string copy = input.pixels;
-  for (const auto& face : mirage::Protector(keyed()).protect(input.frame_in(copy))) {
-    std::cerr << face.top_left.x << ' ' << face.bottom_right.y << ' ' << face.landmarks[4].y << ' '
-              << face.score << '\n';
-  }
+  print(mirage::Protector(keyed()).protect(input.frame_in(copy)));
+  std::cout << copy;
+}
+
+// A frame that a player turns, stretches and splits into fields, at the thorough effort.
+void as_shown(const Input& input) {
+  std::string copy = input.pixels;
+  mirage::Options options = keyed();
+  options.effort = mirage::Effort::thorough;
+  mirage::Frame frame = input.frame_in(copy);
+  frame.rotation = 90;
+  frame.pixel_aspect = 2;
+  frame.scan = mirage::Scan::bottom_field_first;
+  print(mirage::Protector(options).protect(frame));
   std::cout << copy;
 }
 
@@ -88,6 +106,11 @@ void mistakes(const Input& input) {
   report([&] { protector.protect(mirage::Frame::packed(Format::bgr, data, 8, 8, 23)); });
   report([&] { protector.protect(mirage::Frame::packed(Format::bgr, data, 0, 8, 24)); });
   report([&] { protector.protect(mirage::Frame::packed(Format::nv12, data, 8, 8, 8)); });
+  mirage::Frame tilted = input.frame_in(copy), flat = tilted;
+  tilted.rotation = 45;
+  report([&] { protector.protect(tilted); });
+  flat.pixel_aspect = 0;
+  report([&] { protector.protect(flat); });
   const mirage::Protector heir = std::move(protector);
   report([&] { protector.stream(); });
 }
@@ -145,7 +168,8 @@ int main(int count, char** arguments) try {
                                               {"nv12", Format::nv12}, {"i420", Format::i420}};
   const std::map<std::string, void (*)(const Input&)> scenarios{
       {"protect", protect},       {"threads", threads}, {"mistakes", mistakes},
-      {"host_state", host_state}, {"memory", memory},   {"timing", timing}};
+      {"host_state", host_state}, {"memory", memory},   {"timing", timing},
+      {"as_shown", as_shown}};
   const auto number = [&](int index) { return std::stoi(arguments[index]); };
   scenarios.at(arguments[1])({formats.at(arguments[2]), number(3), number(4), number(5), number(6),
                               std::string(std::istreambuf_iterator<char>(std::cin), {})});

@@ -4,15 +4,15 @@ import argparse
 from pathlib import Path
 
 from mirage_sdk import hub
+from mirage_sdk.backends.choose import open_backend
 from mirage_sdk.cli import common
+from mirage_sdk.detection.finder import Finder
 from mirage_sdk.detection.yunet import YuNetDetector
 from mirage_sdk.errors import InputError
 from mirage_sdk.evaluation.recognizer import Recognizer
-from mirage_sdk.protector import Protector
 
 _SFACE = "opencv/face_recognition_sface", "face_recognition_sface_2021dec.onnx"
 _SFACE_THRESHOLD = 0.363  # as OpenCV publishes it
-_MIN_FACE = 20  # a closer search than protect's, to show what that missed
 
 
 def register(commands: common.Commands) -> None:
@@ -34,7 +34,8 @@ def run(options: argparse.Namespace) -> int:
     original, protected = read_still(options.original), read_still(options.protected)
     recognizer = Recognizer(options.recognizer or hub.download(*_SFACE))
     detectors = [None, YuNetDetector(options.detector)] if options.detector else [None]
-    finders = [Protector(min_face=_MIN_FACE, detector=each) for each in detectors]
+    backend = open_backend(None)
+    finders = [Finder(backend, detector) for detector in detectors]
     if not (found := compare(original, protected, recognizer, finders)):
         raise InputError(f"No face was found in {options.original}, so nothing was checked.")
     if threshold is None and "sface" in recognizer.name.lower().replace("-", "_").split("_"):

@@ -19,6 +19,7 @@ from mirage_sdk.faces import Face, distinct
 _SMALLEST_FACE = 12  # px; the scanner sees none smaller
 _SMALL, _LARGE = 0.75, 3  # sizes of candidates, in `min_face`s
 _SMALL_DOUBT = 1.5  # small candidates are the most, and need not be found
+_CROWD_SPREAD = 1.5  # how many times smaller than its neighbours a face in a crowd may be
 _WHOLE_FRAME_PRIOR = np.array([-0.5])
 # The scanner centres a profile on its cheek or ear, and misjudges a nod. Each row frames a
 # candidate anew: a step to the right and a size, both in its sizes, and a roll in radians.
@@ -38,10 +39,17 @@ class Search:
     free_pixels: int = 0  # a first level with fewer is made larger, up to the frame's own size
     max_overlap: float = 0.5  # of two candidates that are both looked at
     reframes: bool = False  # large candidates, which are few and matter most, get more looks
-    lone_evidence: float = -math.inf  # what one face must have for the others to count, if small
+    lone_evidence: float = -math.inf  # of a face that is neither large nor in a crowd
 
 
-REALTIME = Search(face_size=18, level_step=2, min_logit=-1.2, min_evidence=0, free_pixels=640 * 360)
+REALTIME = Search(
+    face_size=16,
+    level_step=2,
+    min_logit=-1.3,
+    min_evidence=-0.4,
+    free_pixels=640 * 360,
+    lone_evidence=1,
+)
 THOROUGH = Search(
     face_size=32,
     level_step=1.44,
@@ -74,10 +82,11 @@ class BuiltinDetector:
         if not any(face.score >= SURE_SCORE for face in faces):
             whole = np.array([[width / 2, height / 2, min(width, height), 0]])
             faces += locate(self._backend, pyramid, whole, _WHOLE_FRAME_PRIOR, search.min_evidence)
-        # A small, doubtful face is often real in a crowd, and seldom where there is nobody else.
-        if not any(face.score >= score_of(search.lone_evidence) for face in faces):
-            faces = [face for face in faces if face.size >= _LARGE * min_face]
-        return without_repeats(faces)
+        faces = without_repeats(faces)
+        # A small, doubtful face is often real in a crowd of its size, and seldom anywhere else.
+        credible = [face.size for face in faces if face.score >= score_of(search.lone_evidence)]
+        smallest = min([_LARGE * min_face, *(size / _CROWD_SPREAD for size in credible)])
+        return [face for face in faces if face.size >= smallest]
 
     def _candidates(self, pyramid: Pyramid, shape: tuple[int, ...], min_face: int) -> Array:
         """Rows of (x, y, size, roll, prior)."""

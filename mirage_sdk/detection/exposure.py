@@ -17,7 +17,7 @@ def brightened(image: Array) -> Array:
     light = cv2.mean(image[height // 4 : height - height // 4, width // 4 : width - width // 4])[0]
     if light >= _WELL_LIT + _VIDEO_BLACK:
         return image
-    black = min(int(image.min()), _VIDEO_BLACK)
+    black = _black_of(image)
     gain = float(_gain(np.array(light - black)))
     return cv2.convertScaleAbs(image, alpha=gain, beta=black * (1 - gain))
 
@@ -25,11 +25,8 @@ def brightened(image: Array) -> Array:
 def shadows_lifted(image: Array) -> Array:
     """uint8 grey with each dark region brightened by its own gain, and the rest as it was."""
     height, width = image.shape
-    # Four samples a side in each cell are as good as all, and far quicker.
-    cells = -(-width // _CELL), -(-height // _CELL)
-    samples = cv2.resize(image, (4 * cells[0], 4 * cells[1]))
-    black = min(int(samples.min()), _VIDEO_BLACK)
-    light = cv2.resize(samples, cells, interpolation=cv2.INTER_AREA).astype(np.float32)
+    light = rough_means(image, (-(-width // _CELL), -(-height // _CELL))).astype(np.float32)
+    black = _black_of(image)
     gains = _gain(cv2.blur(light, (3, 3)) - black)
     if gains.max() == 1:
         return image
@@ -37,6 +34,16 @@ def shadows_lifted(image: Array) -> Array:
     enlarged = cv2.resize(np.rint(gains * unit).astype(np.uint8), (width, height))
     floor = np.full_like(image, black)
     return cv2.add(cv2.multiply(cv2.subtract(image, floor), enlarged, scale=1 / unit), floor)
+
+
+def rough_means(image: Array, size: tuple[int, int]) -> Array:
+    """A tiny copy of `size` (width, height), without most of the noise. It reads few pixels."""
+    samples = cv2.resize(image, (4 * size[0], 4 * size[1]))
+    return cv2.resize(samples, size, interpolation=cv2.INTER_AREA)
+
+
+def _black_of(image: Array) -> int:
+    return min(int(image.min()), _VIDEO_BLACK)
 
 
 def _gain(light: Array) -> Array:

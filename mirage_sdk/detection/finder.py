@@ -7,7 +7,13 @@ import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.backends.contract import Backend
-from mirage_sdk.detection.builtin import GLANCE, REALTIME, THOROUGH, THOROUGH_GLANCE, BuiltinDetector
+from mirage_sdk.detection.builtin import (
+    GLANCE,
+    REALTIME,
+    THOROUGH,
+    THOROUGH_GLANCE,
+    BuiltinDetector,
+)
 from mirage_sdk.detection.locator import SURE_SCORE
 from mirage_sdk.detection.repeats import without_repeats
 from mirage_sdk.faces import Face, FaceDetector, checked_faces
@@ -34,38 +40,36 @@ class Finder:
         self, picture: Picture, min_face: int, any_orientation: bool = False, thorough: bool = False
     ) -> list[Face]:
         """The faces of `min_face` px or more. A `thorough` search is of any orientation too."""
-        possible = QUARTER_TURNS if any_orientation or thorough else ()
-        return self.search(self.frame_of(picture), min_face, thorough, {0}, possible)
+        turns = QUARTER_TURNS if any_orientation or thorough else ()
+        return self.search(self.frame_of(picture), min_face, thorough, turns)
 
     def frame_of(self, picture: Picture) -> Array:
         """The picture as the detector reads it: uint8, HxW grey or HxWx3 BGR."""
         return picture.grey() if self._reads_grey else picture.bgr()
 
     def search(
-        self,
-        frame: Array,
-        min_face: int,
-        thorough: bool,
-        likely: Collection[int],
-        possible: Collection[int],
+        self, frame: Array, min_face: int, thorough: bool, turns: Collection[int]
     ) -> list[Face]:
-        """The faces that are about upright after one of the `likely` or `possible` quarter turns.
+        """The faces that are about upright as the frame is, or after one of its quarter `turns`.
 
-        A possible turn gets a glance. If that shows a sure face, it is searched as a likely one.
+        A turn gets a glance. If it shows more sure faces than the upright frame does, it is
+        searched as closely.
         """
         close, glance = self._thorough if thorough else self._realtime
-        faces, frame = [], np.ascontiguousarray(frame)
-        for turn in sorted(likely):
-            faces += _detect(close, frame, turn, min_face)
-        contested = len(likely) > 1
-        for turn in sorted({*possible} - {*likely}):
-            if glimpsed := _detect(glance, frame, turn, min_face):
-                faces, contested = without_repeats(faces + glimpsed), True
-                sure = any(face.score >= SURE_SCORE and face in faces for face in glimpsed)
-                if sure and close is not glance:
-                    faces += _detect(close, frame, turn, min_face)
-        # A face is often seen at a wrong turn too, with a lower score and useless landmarks.
-        return without_repeats(faces) if contested else faces
+        frame = np.ascontiguousarray(frame)
+        faces = upright = _detect(close, frame, 0, min_face)
+        for turn in sorted({*turns} - {0}):
+            if not (glimpsed := _detect(glance, frame, turn, min_face)):
+                continue
+            # A face is often seen at a wrong turn too, with a lower score and useless landmarks.
+            faces = without_repeats(faces + glimpsed)
+            if close is not glance and _sure_among(glimpsed, faces) > _sure_among(upright, faces):
+                faces = without_repeats(faces + _detect(close, frame, turn, min_face))
+        return faces
+
+
+def _sure_among(found: list[Face], kept: list[Face]) -> int:
+    return sum(face.score >= SURE_SCORE and face in kept for face in found)
 
 
 def _detect(detector: FaceDetector, frame: Array, turn: int, min_face: int) -> list[Face]:

@@ -25,9 +25,19 @@ class Pyramid:
 
     def levels(self, scale: float, step: float) -> Iterator[Array]:
         """The frame at `scale`, then each time `step` times smaller."""
-        yield (level := shrink(self._halvings[0], scale))
-        while min(level.shape) > _LAST_LEVEL_SIDE:
-            yield (level := shrink(level, 1 / step))
+        level, zoom = self._halvings[0], scale
+        while True:
+            times = -math.log2(scale)
+            # The crops need the halvings too, so these levels are free.
+            level = (
+                self._halved(int(times))[0]
+                if times >= 0 and times.is_integer()
+                else shrink(level, zoom)
+            )
+            yield level
+            if min(level.shape) <= _LAST_LEVEL_SIDE:
+                return
+            scale, zoom = scale / step, 1 / step
 
     def cut(self, placement: Array, size: int) -> Array:
         """A square crop, from the halving that needs no supersampling."""

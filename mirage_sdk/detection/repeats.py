@@ -15,23 +15,18 @@ def without_repeats(faces: Sequence[Face]) -> list[Face]:
     faces = distinct_faces(faces)
     if len(faces) < 2:
         return faces
-    boxes, middles = (
-        np.array([f.box for f in faces]),
-        np.array([f.landmarks.mean(0) for f in faces]),
-    )
-    sizes, sure = (
-        np.array([f.size for f in faces]),
-        np.array([f.score >= SURE_SCORE for f in faces]),
-    )
+    boxes = np.array([face.box for face in faces])
+    middles = np.array([face.landmarks.mean(axis=0) for face in faces])
+    sure = np.array([face.score >= SURE_SCORE for face in faces])
+    extents = boxes[:, 2:] - boxes[:, :2]
+    sizes, areas = extents.max(axis=1), extents.prod(axis=1)
     # In each matrix, a row is a face that may go, and a column is one that it may yield to.
-    areas, ratios = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), overlaps(boxes, boxes)
+    ratios, outranked = overlaps(boxes, boxes), ~sure[:, None] & sure
     inside = ratios / (1 + ratios) * (areas[:, None] + areas) / areas[:, None]
-    part = (inside > _PART_INSIDE) & ~sure[:, None] & sure  # an eye, an ear or a chin
+    part = outranked & (inside > _PART_INSIDE)  # an eye, an ear or a chin
+    # A head, above all in profile, is often boxed twice: with its ears and hair, and without.
     smaller, larger = np.minimum.outer(sizes, sizes), np.maximum.outer(sizes, sizes)
-    apart = np.linalg.norm(middles[:, None] - middles, axis=2)
-    # A head in profile is often boxed twice: with its ear, and without.
-    nested = (
-        (np.maximum(inside, inside.T) > _NESTED) & (larger < 2 * smaller) & (apart < smaller / 2)
-    )
-    repeats = np.tril(part | nested, -1).any(axis=1)
+    concentric = np.linalg.norm(middles[:, None] - middles, axis=2) < smaller / 2
+    nested = concentric & (np.maximum(inside, inside.T) > _NESTED)
+    repeats = np.tril(part | (nested & (outranked | (larger < 2 * smaller))), -1).any(axis=1)
     return [face for face, repeat in zip(faces, repeats, strict=True) if not repeat]

@@ -4,12 +4,11 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.detection.builtin import as_grey
-from mirage_sdk.detection.exposure import brightened
+from mirage_sdk.detection.exposure import brightened, rough_means
 from mirage_sdk.detection.finder import QUARTER_TURNS, Finder
 from mirage_sdk.detection.locator import SURE_SCORE, candidate_of, locate
 from mirage_sdk.detection.pyramid import Pyramid
@@ -27,7 +26,7 @@ _JITTER = 0.03  # of the face's size; any larger move is real and is followed at
 _THUMBNAIL = (64, 36)
 _CUT_LEVELS, _CUT_SHARE = 16, 0.4
 _LOOK_SIZE = 16
-_SAME_LOOK = 0.8  # the correlation of two looks; it is about 0.99 from one frame to the next
+_SAME_LOOK = 0.88  # a correlation: frames of a clip gave over 0.92, and 99% of strangers under 0.86
 
 
 @dataclass(eq=False)
@@ -38,7 +37,6 @@ class _Track:
     velocity: Array = field(default_factory=lambda: np.zeros(2))
     unseen: int = 0
     guesses_left: int = 0  # frames in which it may be kept with nothing to be seen there
-    was_sure: bool = False
 
     @property
     def turn(self) -> int:
@@ -47,10 +45,8 @@ class _Track:
 
     def confirm(self) -> None:
         """The face was found afresh, or was seen beyond doubt."""
-        sure = self.face.score >= SURE_SCORE
-        earned = HOLD_FRAMES if sure else GUESSES_FOR_EACH_DOUBTFUL_FIND
+        earned = HOLD_FRAMES if self.face.score >= SURE_SCORE else GUESSES_FOR_EACH_DOUBTFUL_FIND
         self.unseen, self.guesses_left = 0, min(self.guesses_left + earned, HOLD_FRAMES)
-        self.was_sure |= sure
 
     def coast(self) -> Face:
         """Where the face should be in the next frame. A score of 0 says that it is a guess."""
@@ -108,9 +104,9 @@ class Tracker:
         return {track.number: track.face for track in tracks}
 
     def _search(self, frame: Array, new_scene: bool) -> list[Face]:
-        likely = {0} | {track.turn for track in self._tracks if track.was_sure}
-        possible = QUARTER_TURNS if self._thorough or new_scene else next(self._glances)
-        return self._finder.search(frame, self._min_face, self._thorough, likely, possible)
+        turns = {track.turn for track in self._tracks}
+        turns.update(QUARTER_TURNS if self._thorough or new_scene else next(self._glances))
+        return self._finder.search(frame, self._min_face, self._thorough, turns)
 
     def _seen(self, track: _Track | None, face: Face, pyramid: Pyramid, new_scene: bool) -> _Track:
         """The track, moved to `face`; or a new one, if that may be someone else."""
@@ -142,7 +138,7 @@ class Tracker:
         return track if track.unseen <= HOLD_FRAMES else None
 
     def _is_new_scene(self, grey: Array) -> bool:
-        thumbnail = brightened(cv2.resize(grey, _THUMBNAIL))
+        thumbnail = brightened(rough_means(grey, _THUMBNAIL))
         thumbnail = thumbnail - thumbnail.mean()  # a step in exposure is no cut
         changed = np.mean(np.abs(thumbnail - self._thumbnail) > _CUT_LEVELS)
         resized = grey.shape != self._shape

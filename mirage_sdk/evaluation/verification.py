@@ -8,15 +8,18 @@ import numpy as np
 from PIL import UnidentifiedImageError
 
 from mirage_sdk.arrays import Array
+from mirage_sdk.detection.finder import Finder
+from mirage_sdk.detection.repeats import without_repeats
 from mirage_sdk.errors import InputError, ModelError
 from mirage_sdk.evaluation.recognizer import Recognizer, similarities
-from mirage_sdk.faces import Face, distinct_faces
+from mirage_sdk.faces import Face
 from mirage_sdk.imaging.pictures import PackedPicture
 from mirage_sdk.media.photo.protect import as_light
 from mirage_sdk.media.photo.reader import read_photo
-from mirage_sdk.protector import Protector
 
 _SAME_LAYOUT = 0.8  # the correlation of two thumbnails
+# As (min_face, thorough): the search that files get, and one for smaller faces that it may miss.
+_SEARCHES = (32, True), (20, False)
 
 
 class Likeness(NamedTuple):
@@ -41,10 +44,13 @@ def read_still(path: Path) -> Array:
 
 
 def compare(
-    original: Array, protected: Array, recognizer: Recognizer, finders: Sequence[Protector]
+    original: Array, protected: Array, recognizer: Recognizer, finders: Sequence[Finder]
 ) -> list[Likeness]:
-    """The likeness of each face that any of the `finders` sees in the original, from the left."""
-    faces = sorted(distinct_faces(_faces(original, finders)), key=lambda face: face.centre)
+    """The likeness of each face that any of the `finders` sees in the original, from the left.
+
+    Both photos are HxWx3 uint8 BGR, of any sizes.
+    """
+    faces = sorted(without_repeats(_faces(original, finders)), key=lambda face: face.centre)
     if not faces:
         return []
     places = [face.landmarks for face in _faces(protected, finders)]
@@ -65,9 +71,14 @@ def compare(
     return [Likeness(face, float(cosine)) for face, cosine in zip(faces, cosines, strict=True)]
 
 
-def _faces(photo: Array, finders: Sequence[Protector]) -> list[Face]:
+def _faces(photo: Array, finders: Sequence[Finder]) -> list[Face]:
     picture = PackedPicture(photo)
-    return [face for each in finders for face in each.find_faces(picture, any_orientation=True)]
+    return [
+        face
+        for finder in finders
+        for min_face, thorough in _SEARCHES
+        for face in finder.find(picture, min_face, any_orientation=True, thorough=thorough)
+    ]
 
 
 def _same_layout(first: Array, second: Array) -> bool:

@@ -1,5 +1,7 @@
+import json
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from helpers import (
     FACE,
     PORTRAIT,
+    SHARED,
     YUNET,
     assert_found,
     assert_only_face_changed,
@@ -15,10 +18,22 @@ from helpers import (
     needs_shared,
     scene,
 )
-from mirage_sdk import ModelError, PackedPicture, Protector, YuNetDetector
+from mirage_sdk import ModelError, PackedPicture, Protector, YuNetDetector, YuvPicture
+from mirage_sdk.backends.choose import open_backend
 from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder
 from mirage_sdk.detection import builtin as detector
+from mirage_sdk.detection.builtin import BuiltinDetector
+from mirage_sdk.detection.finder import Finder
+from mirage_sdk.detection.repeats import without_repeats
+from mirage_sdk.faces import overlaps
 from mirage_sdk.imaging.geometry import CROP_LANDMARKS, align, square_placement, transform
+
+both_efforts = pytest.mark.parametrize("thorough", [False, True])
+
+
+@pytest.fixture(scope="module")
+def finder():
+    return Finder(open_backend("cpu"))
 
 
 def test_alignment_recovers_a_known_placement():
@@ -69,6 +84,117 @@ def test_rolled_heads(protector, degrees):
     # A false alarm elsewhere is tolerable. One on the face would change it twice.
     assert all(np.hypot(*np.subtract(o.centre, face.centre)) > face.size / 2 for o in others)
     assert np.abs(face.landmarks - transform(FACE.landmarks, turn)).mean() < 5
+
+
+@both_efforts
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_person_lying_beside_an_upright_one(finder, turns, thorough):
+    frame = scene((640, 360), (0, 0, 256))
+    frame[:256, 300:556] = np.rot90(PORTRAIT, -turns)
+    lying = moved(FACE.turned_back(turns, PORTRAIT.shape), 300)
+    assert_found(finder.find(PackedPicture(frame), 32, not thorough, thorough), FACE, lying)
+
+
+def test_a_turned_picture_is_searched_as_closely_as_an_upright_one(finder):
+    frame = scene((1280, 720), (0, 0, 256), (600, 300, 76), (900, 300, 40))
+    upright = finder.find(PackedPicture(frame), 32, thorough=True)
+    turned = finder.find(PackedPicture(np.rot90(frame, -1)), 32, thorough=True)
+    assert len(upright) == 3
+    assert_found(turned, *(face.turned_back(1, frame.shape) for face in upright))
+
+
+@both_efforts
+@pytest.mark.parametrize("side", [90, 256, 700])
+@pytest.mark.parametrize("beside_light", [False, True])
+def test_a_face_at_6_percent_brightness(finder, beside_light, side, thorough):
+    frame = np.rint(scene((1280, 720), (60, 10, side)) * 0.06).astype(np.uint8)
+    frame[:, 800:] = 230 if beside_light else frame[:, 800:]
+    faces = finder.find(PackedPicture(frame), 32, thorough=thorough)
+    assert_found(faces, moved(FACE, 60, 10, side / 256))
+
+
+@both_efforts
+def test_a_dark_face_in_noisy_limited_range_video(finder, thorough):
+    grey = cv2.cvtColor(scene((640, 360), (60, 10, 256)), cv2.COLOR_BGR2GRAY)
+    noise = np.random.default_rng(0).normal(0, 1, grey.shape)
+    luma = np.rint(16 + grey * 0.06 * 219 / 255 + noise).astype(np.uint8)
+    picture = YuvPicture(luma, np.full((180, 320, 2), 128, np.uint8))
+    assert_found(finder.find(picture, 32, thorough=thorough), moved(FACE, 60, 10))
+
+
+@both_efforts
+@pytest.mark.parametrize("level", [0, 5, 18, 120])
+def test_noise_is_not_brightened_into_faces(finder, level, thorough):
+    noise = np.random.default_rng(level).normal(level, 2, (360, 640)).clip(0, 255)
+    assert not finder.find(PackedPicture(noise.astype(np.uint8)), 32, thorough=thorough)
+
+
+@both_efforts
+@pytest.mark.parametrize("shape", [(1, 1), (2, 900), (900, 3), (17, 17)])
+def test_slivers_have_no_faces(finder, shape, thorough):
+    assert not finder.find(PackedPicture(np.full(shape, 9, np.uint8)), 32, True, thorough)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_160_px_profile_is_found_once(finder, mirrored):
+    photo = cv2.resize(pytest.importorskip("skimage.data").camera()[:300], None, fx=2, fy=2)
+    picture = PackedPicture(photo[:, ::-1] if mirrored else photo)
+    (face,) = [face for face in finder.find(picture, 32, thorough=True) if face.size > 64]
+    x, y = face.landmarks.mean(axis=0)
+    assert np.hypot((1023 - x if mirrored else x) - 490, y - 320) < 25  # model-labelled
+
+
+@needs_shared
+def test_a_nodding_profile(finder):
+    photo = cv2.imread(str(SHARED / "data/eval/scenes/images/19_Couple_Couple_19_254.webp"))
+    boxes = [face.box for face in finder.find(PackedPicture(photo), 32, thorough=True)]
+    assert overlaps(np.array(boxes), np.array([[606, 42, 714, 202]])).max() > 0.4
+
+
+@needs_shared
+@pytest.mark.parametrize(("thorough", "least"), [(False, 0.9), (True, 0.948)])
+def test_recall_inside_1080p(finder, thorough, least):
+    scenes, found = SHARED / "data/eval/scenes", []
+    for name, labelled in json.loads((scenes / "faces.json").read_bytes()).items():
+        photo = cv2.imread(str(scenes / name))
+        scale = 640 / max(photo.shape)
+        photo = cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        frame = cv2.copyMakeBorder(photo, 0, 1080 - len(photo), 0, 1920 - photo.shape[1], 0)
+        boxes = [face.box for face in finder.find(PackedPicture(frame), 32, thorough=thorough)]
+        truth = np.array([face["box"] for face in labelled]) * scale
+        truth = truth[truth[:, 3] - truth[:, 1] >= 32]
+        found += list((overlaps(truth, np.reshape(boxes, (-1, 4))) >= 0.4).any(axis=1))
+    assert np.mean(found) >= least
+
+
+def test_parts_and_repeats_of_a_face_go_and_its_neighbours_stay():
+    def like_face(score, *place):
+        return replace(moved(FACE, *place), score=score)
+
+    ear, whole_head = like_face(0.7, 135, 80, 0.25), like_face(0.98, -90, -85, 1.7)
+    behind, child = like_face(0.7, 70, -30), like_face(0.99, 85, 125, 0.3)
+    assert without_repeats([ear, whole_head, behind, child, FACE]) == [FACE, child, behind]
+
+
+def test_the_built_in_detector_can_be_passed_as_any_other(protector):
+    passed = Protector("cpu", detector=BuiltinDetector()).detect(PORTRAIT)
+    for faces in (passed, BuiltinDetector().detect(PORTRAIT)):
+        assert [face.box for face in faces] == [face.box for face in protector.detect(PORTRAIT)]
+
+
+@pytest.mark.parametrize(("reads_grey", "channels"), [(False, (3,)), (True, ())])
+def test_a_callers_detector_sees_each_turn_once_in_the_form_it_reads(finder, reads_grey, channels):
+    shapes = []
+
+    def detect(frame, min_face):
+        shapes.append(frame.shape)
+        return BuiltinDetector(finder.backend).detect(frame, min_face)
+
+    theirs = Finder(finder.backend, SimpleNamespace(detect=detect, reads_grey=reads_grey))
+    frame = scene((300, 256), (0, 0, 256))
+    faces = theirs.find(PackedPicture(np.rot90(frame, -1)), 32, thorough=True)
+    assert_found(faces, FACE.turned_back(1, frame.shape))
+    assert shapes == [(300, 256, *channels), (256, 300, *channels)] * 2
 
 
 def test_min_face_reaches_smaller_faces():

@@ -29,6 +29,10 @@ class Error : public std::runtime_error {
 // bgrx and rgbx also serve BGRA and RGBA: the fourth byte is left alone.
 enum class Format { bgr, rgb, bgrx, rgbx, nv12, i420 };
 enum class ColorMatrix { bt601, bt709, bt2020 };
+// An interlaced frame weaves two moments together: the top field is its even rows.
+enum class Scan { progressive, top_field_first, bottom_field_first };
+// thorough searches harder and refines each change for longer. It is meant for recordings.
+enum class Effort { realtime, thorough };
 
 struct Plane {
   std::uint8_t* data = nullptr;  // the top row, in CPU memory
@@ -43,6 +47,10 @@ struct Frame {
   std::array<Plane, 3> planes{};
   ColorMatrix matrix = ColorMatrix::bt709;  // YUV only
   bool full_range = false;                  // YUV only
+  // How a player shows the pixels. Faces are changed as they look there.
+  int rotation = 0;           // clockwise degrees that set the frame upright: 0, 90, 180 or 270
+  double pixel_aspect = 1.0;  // a stored pixel's width over its height
+  Scan scan = Scan::progressive;
 
   static Frame packed(Format format, std::uint8_t* data, int width, int height,
                       std::ptrdiff_t stride) {
@@ -54,10 +62,14 @@ struct Point {
   double x, y;
 };
 
+// In the pixels of the frame as it is stored. An interlaced frame gives the faces of both fields.
 struct Face {
   Point top_left, bottom_right;
   std::array<Point, 5> landmarks;  // eyes, nose tip, mouth corners
   double score;
+  // How like the original the built-in guide still finds the face, from -1 to 1, if it looked.
+  std::optional<double> cosine = std::nullopt;
+  bool weak = false;  // the cosine is too high, so the face may well still be matched
 };
 
 struct Options {
@@ -66,6 +78,7 @@ struct Options {
   std::optional<std::string> key;  // random unless set
   int min_face = 32;
   int threads = 0;  // CPU threads for each call; 0 for one on each core
+  Effort effort = Effort::realtime;
 };
 
 namespace detail {
