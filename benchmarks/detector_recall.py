@@ -7,6 +7,7 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise, starmap
 from pathlib import Path
 from typing import NamedTuple
@@ -100,10 +101,9 @@ def in_1080p(photo: Array, truth: Array) -> Scene:
     return cv2.copyMakeBorder(photo, 0, 1080 - len(photo), 0, 1920 - photo.shape[1], 0), truth
 
 
-def sideways(photo: Array, truth: Array) -> Scene:
-    """Turned anticlockwise."""
-    turned = truth[:, [1, 2, 3, 0]] * (1, -1, 1, -1) + (0, photo.shape[1] - 1) * 2
-    return np.ascontiguousarray(np.rot90(photo)), turned
+def sideways(detect: Detect, photo: Array) -> list[Face]:
+    turned = np.ascontiguousarray(np.rot90(photo))
+    return [face.turned_back(1, turned.shape) for face in detect(turned)]
 
 
 def dimmed(photo: Array, truth: Array) -> Scene:
@@ -135,10 +135,10 @@ def posed(paths: list[Path], teacher: Detect, span: float, degrees: float) -> It
 
 def scene_figures(small: list[Scene], large: list[Scene], detect: Detect) -> dict[str, str]:
     usual = scores_on(small, detect)
-    framed, turned, dark, empty = (
-        scores_on(starmap(change, small), detect)
-        for change in (in_1080p, sideways, dimmed, faceless)
+    framed, dark, empty = (
+        scores_on(starmap(change, small), detect) for change in (in_1080p, dimmed, faceless)
     )
+    turned = scores_on(small, partial(sideways, detect))
     enlarged = scores_on(large, detect, LARGE_SIDE / LONG_SIDE)
     return {
         "defaults": usual.recall(),

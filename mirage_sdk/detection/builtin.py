@@ -36,6 +36,7 @@ class Search:
     level_step: float  # each level is another chance for the faces that it shows
     min_logit: float  # of a candidate
     min_evidence: float  # of a face
+    slack: float = 2  # how far short of that a first look may fall, and still get a second
     free_pixels: int = 0  # a first level with fewer is made larger, up to the frame's own size
     max_overlap: float = 0.5  # of two candidates that are both looked at
     reframes: bool = False  # large candidates, which are few and matter most, get more looks
@@ -45,23 +46,24 @@ class Search:
 REALTIME = Search(
     face_size=16,
     level_step=2,
-    min_logit=-1.3,
-    min_evidence=-0.4,
+    min_logit=-1.6,
+    min_evidence=0,
     free_pixels=640 * 360,
     lone_evidence=1,
+    slack=1,
 )
 THOROUGH = Search(
     face_size=32,
     level_step=1.44,
     min_logit=-1.6,
-    min_evidence=0.2,
+    min_evidence=0,
     max_overlap=0.8,
     reframes=True,
     lone_evidence=1.5,
 )
 # For a turned frame. Few faces lie sideways, and each turn is another chance of a false alarm.
 GLANCE = Search(face_size=_SMALLEST_FACE, level_step=3, min_logit=-0.8, min_evidence=3)
-THOROUGH_GLANCE = replace(REALTIME, min_logit=-0.8, min_evidence=2.5)
+THOROUGH_GLANCE = replace(REALTIME, min_logit=-0.8, min_evidence=2.5, slack=2)
 
 
 class BuiltinDetector:
@@ -77,11 +79,12 @@ class BuiltinDetector:
         grey, search = as_grey(frame), self._search
         pyramid, (height, width) = Pyramid(grey), grey.shape
         rows = self._candidates(pyramid, grey.shape, min_face)
-        faces = locate(self._backend, pyramid, rows[:, :4], rows[:, 4], search.min_evidence)
+        bar = search.min_evidence, search.slack
+        faces = locate(self._backend, pyramid, rows[:, :4], rows[:, 4], *bar)
         # A tight crop leaves the scanner no outline of a head to see.
         if not any(face.score >= SURE_SCORE for face in faces):
             whole = np.array([[width / 2, height / 2, min(width, height), 0]])
-            faces += locate(self._backend, pyramid, whole, _WHOLE_FRAME_PRIOR, search.min_evidence)
+            faces += locate(self._backend, pyramid, whole, _WHOLE_FRAME_PRIOR, *bar)
         faces = without_repeats(faces)
         # A small, doubtful face is often real in a crowd of its size, and seldom anywhere else.
         credible = [face.size for face in faces if face.score >= score_of(search.lone_evidence)]

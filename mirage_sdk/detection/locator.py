@@ -17,7 +17,6 @@ SURE_SCORE = 0.95  # false alarms seldom reach it
 # The scanner tells faces from false alarms best when they are about 40 px.
 _CLOSE_UP_SIZE, _CLOSE_UP_CONTEXT = 64, 1.6
 _CLOSE_UP_CENTRE = np.s_[:, 0, 3:5, 3:5]  # the logits of the four cells around its middle
-_SECOND_LOOK_SLACK = 2.0  # the most evidence that a second look often adds
 
 
 def candidate_of(face: Face) -> Array:
@@ -31,18 +30,24 @@ def score_of(evidence: float) -> float:
 
 
 def locate(
-    backend: Backend, pyramid: Pyramid, candidates: Array, priors: Array, min_evidence: float = 0
+    backend: Backend,
+    pyramid: Pyramid,
+    candidates: Array,
+    priors: Array,
+    min_evidence: float,
+    slack: float,
 ) -> list[Face]:
     """The candidates, of any roll, that are faces.
 
-    A first look centres each candidate. Then both networks see it upright, as it is and mirrored.
-    Its evidence is its prior plus each network's mean logit.
+    A first look centres each candidate, or drops it if it falls short by more than `slack`. Then
+    both networks see it upright, as it is and mirrored. Its evidence is its prior plus each
+    network's mean logit.
     """
     if not len(candidates):
         return []
     placements = [outputs.locator_placement(candidate) for candidate in candidates]
     first = backend.run("locator", _crops(pyramid, placements, outputs.LOCATOR_SIZE))
-    likely = np.flatnonzero(priors + first[:, 0] >= min_evidence - _SECOND_LOOK_SLACK)
+    likely = np.flatnonzero(priors + first[:, 0] >= min_evidence - slack)
     if not len(likely):
         return []
     centred = [candidate_of(_face(first[index], placements[index])) for index in likely]

@@ -8,6 +8,7 @@ from mirage_sdk.detection.locator import SURE_SCORE
 from mirage_sdk.faces import Face, distinct_faces, overlaps
 
 _PART_INSIDE, _NESTED = 0.6, 0.9  # shares of a box's area
+_HEAD_LENGTH, _MARK_SIZE = 1.6, 0.25  # in face sizes
 
 
 def without_repeats(faces: Sequence[Face]) -> list[Face]:
@@ -24,9 +25,20 @@ def without_repeats(faces: Sequence[Face]) -> list[Face]:
     ratios, outranked = overlaps(boxes, boxes), ~sure[:, None] & sure
     inside = ratios / (1 + ratios) * (areas[:, None] + areas) / areas[:, None]
     part = outranked & (inside > _PART_INSIDE)  # an eye, an ear or a chin
+    # So is a mark in its hair or on its neck, which lie beyond the ends of its longer side.
+    centres, heads = (
+        boxes[:, :2] + extents / 2,
+        np.where(extents == sizes[:, None], _HEAD_LENGTH, 1),
+    )
+    on_head = (np.abs(centres[:, None] - centres) < heads * extents / 2).all(axis=2)
+    part |= outranked & on_head & (sizes[:, None] < _MARK_SIZE * sizes)
     # A head, above all in profile, is often boxed twice: with its ears and hair, and without.
     smaller, larger = np.minimum.outer(sizes, sizes), np.maximum.outer(sizes, sizes)
     concentric = np.linalg.norm(middles[:, None] - middles, axis=2) < smaller / 2
     nested = concentric & (np.maximum(inside, inside.T) > _NESTED)
-    repeats = np.tril(part | (nested & (outranked | (larger < 2 * smaller))), -1).any(axis=1)
-    return [face for face, repeat in zip(faces, repeats, strict=True) if not repeat]
+    yields = part | (nested & (outranked | (larger < 2 * smaller)))
+    kept: list[int] = []
+    for index, row in enumerate(yields):
+        if not row[kept].any():
+            kept.append(index)
+    return [faces[index] for index in kept]

@@ -124,7 +124,8 @@ class Tracker:
     def _followed(self, track: _Track, pyramid: Pyramid, new_scene: bool) -> _Track | None:
         """A track that the search missed: where it is seen again, where it should be, or None."""
         expected = track.coast()
-        again = locate(self._finder.backend, pyramid, candidate_of(expected)[None], _FOLLOW_PRIOR)
+        place = candidate_of(expected)[None]
+        again = locate(self._finder.backend, pyramid, place, _FOLLOW_PRIOR, min_evidence=0, slack=2)
         if again and _nearest(again[0], [track]):
             track = self._seen(track, again[0], pyramid, new_scene)
             track.unseen += 1  # or a doubtful false alarm could keep itself alive for ever

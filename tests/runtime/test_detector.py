@@ -60,7 +60,7 @@ def test_a_face_that_overfills_the_frame(protector):
 
 def test_a_false_alarm_neither_hides_a_close_up_nor_marks_its_eye(protector, monkeypatch):
     locate, close_up = detector.locate, PORTRAIT[60:180, 68:188]
-    corner, eye = (replace(moved(FACE, *at, 0.2), score=0.7) for at in ((-15, -12), (14, 17)))
+    corner, eye = (replace(moved(FACE, *at, 0.2), score=0.8) for at in ((-15, -12), (14, 17)))
     answers = iter([lambda *_: [corner, eye], locate])
     monkeypatch.setattr(detector, "locate", lambda *arguments: next(answers)(*arguments))
     assert_found(protector.detect(close_up), moved(FACE, -68, -60), corner)
@@ -111,6 +111,13 @@ def test_a_face_at_6_percent_brightness(finder, beside_light, side, thorough):
     frame[:, 800:] = 230 if beside_light else frame[:, 800:]
     faces = finder.find(PackedPicture(frame), 32, thorough=thorough)
     assert_found(faces, moved(FACE, 60, 10, side / 256))
+
+
+@pytest.mark.parametrize("hot_pixel", [False, True])
+def test_a_face_in_12_bits_of_16(finder, hot_pixel):
+    pixels = PORTRAIT.astype(np.uint16) * 16
+    pixels[0, 0] = 65535 * hot_pixel  # which hides how few bits are in use
+    assert_found(finder.find(PackedPicture(pixels), 32), FACE)
 
 
 @both_efforts
@@ -173,7 +180,9 @@ def test_parts_and_repeats_of_a_face_go_and_its_neighbours_stay():
 
     ear, whole_head = like_face(0.7, 135, 80, 0.25), like_face(0.98, -90, -85, 1.7)
     behind, child = like_face(0.7, 70, -30), like_face(0.99, 85, 125, 0.3)
-    assert without_repeats([ear, whole_head, behind, child, FACE]) == [FACE, child, behind]
+    parting, afar = like_face(0.8, 105, 25, 0.2), like_face(0.6, 30, 90, 0.2)
+    faces = [ear, whole_head, parting, afar, behind, child, FACE]
+    assert without_repeats(faces) == [FACE, child, behind, afar]
 
 
 def test_the_built_in_detector_can_be_passed_as_any_other(protector):
