@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from mirage_sdk import Protector
 from mirage_sdk.arrays import Array
+from mirage_sdk.detection.builtin import BuiltinDetector
 from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_train.data.faces import FaceData
 from mirage_train.networks.discriminator import with_detail
@@ -131,7 +132,7 @@ def tune_recognizer(data: FaceData, examples: Examples, path: Path, output: Path
 
 
 def main(photos: Path, surrogate: Path, cache: Path, output: Path) -> None:
-    data = FaceData([photos], Protector("cpu"), cache)
+    data = FaceData([photos], BuiltinDetector(), cache)
     output.mkdir(parents=True)
     examples = protected_examples(data)
     train_denoiser(examples, output / "denoiser.onnx")

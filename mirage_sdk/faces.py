@@ -59,7 +59,10 @@ class Face:
 
 
 class FaceDetector(Protocol):
-    """Anything that `Protector(detector=...)` accepts."""
+    """Anything that `Protector(detector=...)` accepts.
+
+    One with the attribute `reads_grey = True` is given HxW uint8 grey frames instead.
+    """
 
     def detect(self, frame: Array, min_face: int) -> Sequence[Face]:
         """Every face of `min_face` px or more in an HxWx3 uint8 BGR frame."""

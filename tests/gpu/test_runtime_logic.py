@@ -41,10 +41,10 @@ def test_more_faces_than_the_profile_holds_are_split(fake, protector):
 
 def test_many_frame_sizes_keep_few_graphs(fake):
     with Protector("tensorrt") as engine:
-        for width in [*range(50, 1500, 50)]:
+        for width in [*range(50, 1500, 20)]:
             for _ in range(2):
                 engine.protect(scene((width, 40)))
-        assert 10 < len(fake.driver.graphs) <= 16 + 8  # the scanner's, and a few others
+        assert 10 < len(fake.driver.graphs) <= 48 + 12  # the scanner's, and a few others
 
 
 def test_it_runs_where_capture_fails(fake):

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from mirage_sdk.detection.builtin import BuiltinDetector
 from mirage_sdk.detection.yunet import YuNetDetector
 from mirage_sdk.errors import InputError
 from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_sdk.preset_names import PresetName
-from mirage_sdk.protector import Protector
 from mirage_train.checkpoint import Checkpoint
 from mirage_train.data.faces import FaceData
 from mirage_train.data.scenes import load_scenes
@@ -86,7 +86,7 @@ def _build_task(recipe: Recipe, device: torch.device, cache: Path) -> Task:
             [load_scenes(folder, yunet, cache) for folder in recipe.folders], device
         )
     recognizers = [Recognizer(path) for path in recipe.surrogates]
-    data = FaceData(recipe.folders, yunet or Protector("cpu"), cache)
+    data = FaceData(recipe.folders, yunet or BuiltinDetector(), cache)
     if recipe.preset == "guide":
         return GuideTask(data, recognizers, device)
     preset = PRESETS[recipe.preset]

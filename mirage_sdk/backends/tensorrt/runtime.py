@@ -16,7 +16,7 @@ from mirage_sdk.backends.tensorrt.builder import BATCH_LIMITS, Shape, logger, pr
 from mirage_sdk.backends.tensorrt.cuda import Gpu, require
 from mirage_sdk.errors import BackendError
 
-_SHAPES_KEPT = 16
+_SHAPES_KEPT = 48  # a thorough search of one frame scans over twenty
 
 
 def target_of(gpu: Gpu) -> dict[str, str]:
