@@ -28,7 +28,12 @@ class ProtectFile:
         outcome = protect_file(
             self._protector.with_key(), self._archive / path, self._output / path.parent
         )
-        return {"item": row["item"], "status": outcome.status, "error": ascii(outcome.error)}
+        return {
+            "item": row["item"],
+            "status": outcome.status,
+            "weak_faces": outcome.weak_faces,
+            "error": ascii(outcome.error),
+        }
 
 
 def main(archive: Path, output: Path) -> int:
@@ -48,8 +53,11 @@ def main(archive: Path, output: Path) -> int:
     counts: Counter[str] = Counter()
     for row in results.iter_rows():
         counts[row["status"]] += 1
+        name = ascii(os.fsdecode(row["item"]))
         if row["status"] in ("failed", "no_face"):
-            print(f"{os.fsdecode(row['item'])!a} was not written: {row['status']}, {row['error']}")
+            print(f"{name} was not written: {row['status']}, {row['error']}")
+        elif row["weak_faces"]:
+            print(f"{name} has a face that is only weakly protected")
     print(dict(counts))
     return int(bool(counts["failed"] or counts["no_face"]))
 

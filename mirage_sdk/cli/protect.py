@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 import cv2
@@ -21,7 +22,7 @@ _STRETCHES_SHOWN = 5
 _SUMMARY: dict[Status, str] = {
     "no_face": "not written (no face found; see --keep-faceless)",
     "written_without_face": "written with no face found",
-    "exists": "not processed (the output exists; see --overwrite)",
+    "exists": "done in an earlier run (see --overwrite)",
     "skipped": "skipped",
     "failed": "failed",
 }
@@ -60,8 +61,13 @@ def run(options: argparse.Namespace) -> int:
             ordered = sorted(outcomes, key=lambda outcome: outcome.input)
             common.write_json(options.report, {"files": [each.as_json() for each in ordered]})
     counts = Counter(outcome.status for outcome in outcomes)
-    faces = sum(outcome.faces for outcome in outcomes)
-    parts = [f"Altered {counted(faces, 'face')} in {counted(counts['altered'], 'file')}"]
+    made = [each for each in outcomes if each.status in ("altered", "weak")]
+    faces = [each.faces - each.weak_faces for each in made if each.faces > each.weak_faces]
+    parts = [f"Altered {counted(sum(faces), 'face')} in {counted(len(faces), 'file')}"]
+    if weak := [each.weak_faces for each in outcomes if each.weak_faces]:
+        parts.append(
+            f"{counted(sum(weak), 'face')} in {counted(len(weak), 'file')} only weakly protected"
+        )
     parts += [f"{counts[status]} {words}" for status, words in _SUMMARY.items() if counts[status]]
     print("; ".join(parts) + ".")
     problems = (
@@ -71,6 +77,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _protect_files(options: argparse.Namespace, outcomes: list[Outcome]) -> None:
+    from PIL import Image
     from tqdm import tqdm
 
     from mirage_sdk.media.batch import Batch
@@ -89,12 +96,18 @@ def _protect_files(options: argparse.Namespace, outcomes: list[Outcome]) -> None
     threads = 0 if len(jobs) == 1 and jobs[0].source.suffix.lower() in FORMATS else 1
     cv2.setNumThreads(threads or -1)  # its idle workers spin, which takes time from the codecs
     with (
-        common.make_protector(options, key=options.key, threads=threads) as protector,
+        warnings.catch_warnings(),
+        common.make_protector(options, "thorough", key=options.key, threads=threads) as protector,
         tqdm(total=len(jobs), unit="file", disable=None, leave=False) as files,
         tqdm(unit="frame", disable=None, leave=False, delay=1) as frames,
     ):
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # we state our own limit
         batch = Batch(
-            protector, options.key is None, options.keep_faceless, lambda _: frames.update()
+            protector,
+            fresh_keys=options.key is None,
+            keep_faceless=options.keep_faceless,
+            overwrite=options.overwrite,
+            on_frame=lambda _: frames.update(),
         )
         with closing(batch.run(jobs, workers)) as results:
             for outcome in results:
@@ -108,6 +121,7 @@ def _protect_live(options: argparse.Namespace, outcomes: list[Outcome]) -> None:
 
     from mirage_sdk.media.batch import describe
     from mirage_sdk.media.live.preview import Preview
+    from mirage_sdk.media.results import remove_stale, result_file
     from mirage_sdk.media.video.protect import protect_video
     from mirage_sdk.media.video.source import is_url, open_live, without_secrets
 
@@ -120,14 +134,20 @@ def _protect_live(options: argparse.Namespace, outcomes: list[Outcome]) -> None:
             raise InputError(f"{target} exists. Name a new video file, or pass --overwrite.")
     outcome, stop = Outcome(without_secrets(options.inputs[0])), threading.Event()
     with ExitStack() as stack:
-        protector = stack.enter_context(common.make_protector(options, key=options.key))
+        protector = stack.enter_context(common.make_protector(options, "realtime", key=options.key))
         show = stack.enter_context(closing(Preview(stop))).show if options.preview else id
         try:
             source = open_live(options.inputs[0])
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
             print("Running. Ctrl-C stops.", file=sys.stderr, flush=True)
-            protect_video(protector, source, outcome, target, options.keep_faceless, stop, show)
+            is_file = isinstance(target, Path)
+            with result_file(target, outcome) if is_file else nullcontext(target) as destination:
+                protect_video(protector, source, outcome, destination, stop, show)
+                name = str(target) if is_file else without_secrets(target or "preview")
+                outcome.settle(name, options.keep_faceless or source.live or not is_file)
+            if is_file and options.overwrite and outcome.output is None:
+                remove_stale(target, outcome)
         except (MirageError, OSError, av.FFmpegError) as error:
             outcome = Outcome(
                 outcome.input, status="failed", error=without_secrets(describe(error))
@@ -150,9 +170,16 @@ def _announce(outcome: Outcome) -> None:
             f"no face found in {outcome.frames_without_face} of {counted(outcome.frames, 'frame')}"
             + (f" ({', '.join(stretches)})" if stretches else "")
         )
+    if outcome.weak_faces:
+        where = f" in {outcome.frames_with_weak_face} of {counted(outcome.frames, 'frame')}"
+        notes.append(
+            f"weak: the built-in guide still finds {counted(outcome.weak_faces, 'face')} too like "
+            f"the original{where if outcome.frames > 1 else ''}"
+        )
     if outcome.dropped_frames:
         notes.append(f"dropped {counted(outcome.dropped_frames, 'frame')} to keep up")
     if outcome.dropped_streams and outcome.output:
         notes.append(f"left out: {', '.join(outcome.dropped_streams)}")
+    notes += outcome.notes
     if notes:
         tqdm.write(common.printable(f"{outcome.input}: {'; '.join(notes)}"), sys.stderr)

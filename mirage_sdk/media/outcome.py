@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from mirage_sdk.errors import InputError
 from mirage_sdk.faces import Face
 
-MAX_PIXELS = 260_000_000  # above the 200 MP of the largest phone sensors
-Status = Literal["altered", "no_face", "written_without_face", "exists", "skipped", "failed"]
+Status = Literal[
+    "altered", "weak", "no_face", "written_without_face", "exists", "skipped", "failed"
+]
+_COSINE_DIGITS = 3
 
 
 @dataclass
 class Outcome:
-    """One entry of the report. For a clip, `faces` is the most in any one frame."""
+    """One entry of the report. For a clip, `faces` and `weak_faces` are the most in one frame."""
 
     input: str
     output: str | None = None
@@ -26,39 +27,54 @@ class Outcome:
     dropped_frames: int = 0
     dropped_streams: list[str] = field(default_factory=list)
     error: str | None = None
+    weak_faces: int = 0
+    frames_with_weak_face: int = 0
+    cosines: list[float | None] = field(default_factory=list)  # one for each of `boxes`
+    highest_cosine: float | None = None
+    notes: list[str] = field(default_factory=list)
     _open_stretches: dict[int, list[float]] = field(default_factory=dict)  # by video stream
 
-    def count_frame(
-        self, faces: Sequence[Face], start: float | None = None, end: float = 0, stream: int = 0
-    ) -> None:
-        """Record a frame, with its times if it belongs to a clip."""
-        seen = sum(face.score > 0 for face in faces)  # the rest are a tracker's guesses
-        self.frames += 1
-        self.faces = max(self.faces, seen)
-        self.frames_without_face += not seen
+    def count_page(self, faces: Sequence[Face]) -> None:
+        """Record a still picture."""
+        self._count(faces)
+        self.faces += len(faces)
+        self.weak_faces += sum(face.weak for face in faces)
+        self.boxes += [[round(edge) for edge in face.box] for face in faces]
+        self.cosines += [_cosine_of(face) for face in faces]
+
+    def count_frame(self, faces: Sequence[Face], start: float, end: float, stream: int = 0) -> None:
+        """Record a frame of a clip, with its times in seconds."""
+        seen = [face for face in faces if face.score > 0]  # the rest are a tracker's guesses
+        self._count(seen)
+        self.faces = max(self.faces, len(seen))
+        self.weak_faces = max(self.weak_faces, sum(face.weak for face in seen))
         if seen:
             self._open_stretches.pop(stream, None)
-        elif start is not None:
-            if stream not in self._open_stretches:
-                self._open_stretches[stream] = [round(start, 3), 0]
-                self.stretches_without_face.append(self._open_stretches[stream])
-            self._open_stretches[stream][1] = round(end, 3)
+            return
+        if stream not in self._open_stretches:
+            self._open_stretches[stream] = [round(start, 3), 0]
+            self.stretches_without_face.append(self._open_stretches[stream])
+        self._open_stretches[stream][1] = round(end, 3)
 
-    def as_json(self) -> dict[str, object]:
+    def _count(self, faces: Sequence[Face]) -> None:
+        self.frames += 1
+        self.frames_without_face += not faces
+        self.frames_with_weak_face += any(face.weak for face in faces)
+        cosines = [self.highest_cosine, *map(_cosine_of, faces)]
+        self.highest_cosine = max((each for each in cosines if each is not None), default=None)
+
+    def as_json(self) -> dict[str, Any]:
         """The public fields."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def settle(self, output: str, keep_faceless: bool) -> bool:
         """Set the status once every frame is counted. Returns whether to keep the output."""
-        if self.faces or keep_faceless:
-            self.output, self.status = output, "altered" if self.faces else "written_without_face"
+        if self.faces:
+            self.output, self.status = output, "weak" if self.weak_faces else "altered"
+        elif keep_faceless:
+            self.output, self.status = output, "written_without_face"
         return self.output is not None
 
 
-def check_pixel_count(pixels: int) -> None:
-    """Refuse what would exhaust memory, before it is decoded."""
-    if pixels > MAX_PIXELS:
-        raise InputError(
-            f"it has {pixels // 10**6} megapixels and the limit is {MAX_PIXELS // 10**6}; "
-            "scale it down first"
-        )
+def _cosine_of(face: Face) -> float | None:
+    return None if face.cosine is None else round(float(face.cosine), _COSINE_DIGITS)

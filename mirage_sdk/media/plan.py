@@ -9,9 +9,11 @@ from typing import NamedTuple
 from mirage_sdk.errors import InputError
 from mirage_sdk.media.outcome import Outcome
 from mirage_sdk.media.photo.reader import FORMATS
-from mirage_sdk.media.video.sink import CONTAINERS
+from mirage_sdk.media.results import RECORDS
+from mirage_sdk.media.video.formats import CONTAINERS, READ_ONLY_SUFFIXES
 
-_MEDIA_SUFFIXES = FORMATS.keys() | CONTAINERS.keys()
+_WRITTEN_SUFFIXES = FORMATS.keys() | CONTAINERS.keys() | {""}
+_MEDIA_SUFFIXES = FORMATS.keys() | CONTAINERS.keys() | READ_ONLY_SUFFIXES
 _MARKER = ".mirage-output"
 
 
@@ -23,7 +25,7 @@ class Job(NamedTuple):
 
 
 def plan(inputs: Sequence[Path], output: str, overwrite: bool) -> list[Job | Outcome]:
-    """A job for each file to protect, and an outcome for each file that is settled already."""
+    """A job for each file to protect, and an outcome for each file that cannot be."""
     folder = Path(output)
     names_file = folder.suffix and not folder.is_dir() and not output.endswith(("/", os.sep))
     if len(inputs) == 1 and not inputs[0].is_dir() and names_file:
@@ -41,13 +43,22 @@ def plan(inputs: Sequence[Path], output: str, overwrite: bool) -> list[Job | Out
                 _claim_if_inside(folder, path)
                 found += _walk(path, folder / path.resolve().name if inputs[1:] else folder, folder)
             else:
-                found.append(Job(path, folder / path.name))
+                found.append(Job(path, _writable(folder / path.name)))
     originals = {_identity(job.source) for job in found if isinstance(job, Job)} - {None}
     claimed: dict[str, Path] = {}
     return [
-        _settled(job, originals, claimed, overwrite) or job if isinstance(job, Job) else job
-        for job in found
+        _settled(job, originals, claimed) or job if isinstance(job, Job) else job for job in found
     ]
+
+
+def may_be_photo(path: Path) -> bool:
+    """RAW files and Motion JPEG would open as photos too, and give only a preview or one frame."""
+    return path.suffix.lower() in _WRITTEN_SUFFIXES
+
+
+def _writable(target: Path) -> Path:
+    """The suffix is added, not replaced, so that `a.h264` and `a.mp4` keep outputs of their own."""
+    return target if target.suffix.lower() in _WRITTEN_SUFFIXES else Path(f"{target}.mp4")
 
 
 def _claim_if_inside(output: Path, root: Path) -> None:
@@ -64,7 +75,9 @@ def _walk(root: Path, mirror: Path, output: Path) -> Iterator[Job | Outcome]:
     unreadable: list[OSError] = []
     for parent, folders, names in os.walk(root, onerror=unreadable.append):
         folders[:] = sorted(
-            name for name in folders if _identity(Path(parent, name)) != _identity(output)
+            name
+            for name in folders
+            if name != RECORDS and (_identity(Path(parent, name)) != _identity(output))
         )
         for path in (Path(parent, name) for name in folders):
             if path.is_symlink():
@@ -74,7 +87,7 @@ def _walk(root: Path, mirror: Path, output: Path) -> Iterator[Job | Outcome]:
             if path.suffix.lower() in _MEDIA_SUFFIXES and not path.name.startswith(
                 ("._", ".mirage-")
             ):
-                yield Job(path, mirror / path.relative_to(root))
+                yield Job(path, _writable(mirror / path.relative_to(root)))
             else:
                 yield Outcome(
                     str(path), status="skipped", error="it is not named as a photo or video"
@@ -93,20 +106,17 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 def _settled(
-    job: Job, originals: set[tuple[int, int] | None], claimed: dict[str, Path], overwrite: bool
+    job: Job, originals: set[tuple[int, int] | None], claimed: dict[str, Path]
 ) -> Outcome | None:
     # Many disks take names that differ only in case or accents' encoding for one file.
     name = unicodedata.normalize("NFC", os.path.realpath(job.target)).casefold()
     if not job.source.is_file():
         problem = "there is no such file"
-    elif job.source.suffix and job.source.suffix.lower() not in _MEDIA_SUFFIXES:
-        problem = f"{job.source.suffix} is not a supported photo or video format"
     elif _identity(job.target) in originals:
         problem = f"its output {job.target} is an input; choose another output"
     elif name in claimed:
         problem = f"its output {job.target} is taken by {claimed[name]}; protect it separately"
     else:
         claimed[name] = job.source
-        exists = _identity(job.target) is not None and not overwrite
-        return Outcome(str(job.source), str(job.target), "exists") if exists else None
+        return None
     return Outcome(str(job.source), status="failed", error=problem)

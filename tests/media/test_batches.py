@@ -9,6 +9,7 @@ from PIL import Image
 
 from helpers import PORTRAIT, assert_only_face_changed, mirage, scene, write_clip
 from mirage_sdk.media.batch import protect_file
+from mirage_sdk.media.results import RECORDS
 
 
 @pytest.fixture
@@ -22,7 +23,9 @@ def roll(tmp_path, monkeypatch):
 
 def files(folder):
     return sorted(
-        str(path.relative_to(folder)) for path in Path(folder).rglob("*") if path.is_file()
+        str(path.relative_to(folder))
+        for path in Path(folder).rglob("*")
+        if path.is_file() and path.parent.name != RECORDS
     )
 
 

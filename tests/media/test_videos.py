@@ -4,22 +4,11 @@ import av
 import cv2
 import numpy as np
 import pytest
+from clips import assert_all_protected, protected
 
-from helpers import PORTRAIT, assert_only_face_changed, mirage, read_clip, scene, write_clip
+from helpers import PORTRAIT, mirage, read_clip, scene, write_clip
 
 FRAMES = [np.roll(PORTRAIT[:, :240], index, axis=1) for index in range(6)]
-
-
-def protected(path, suffix=None):
-    output = path.with_name(f"out{suffix or path.suffix}")
-    assert mirage("protect", path, "-o", output, "--report", path.with_name("report.json")) == 0
-    return output
-
-
-def assert_all_protected(before, after):
-    assert len(before) == len(after)
-    for old, new in zip(before, after, strict=True):
-        assert_only_face_changed(old, new, noise=6)
 
 
 def audio_packets(path):
@@ -129,9 +118,3 @@ def test_a_damaged_clip_is_refused(tmp_path, capsys, suffix, damage):
     assert mirage("protect", path, "-o", tmp_path / "out") == 1
     assert "cut short" in capsys.readouterr().err
     assert list((tmp_path / "out").iterdir()) == []
-
-
-def test_audio_that_the_container_cannot_hold_is_an_error(tmp_path, capsys):
-    path = write_clip(tmp_path / "in.mp4", FRAMES, audio=1)
-    assert mirage("protect", path, "-o", tmp_path / "out.webm") == 1
-    assert "audio cannot be copied" in capsys.readouterr().err

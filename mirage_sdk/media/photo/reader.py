@@ -1,5 +1,5 @@
-"""Decodes a photo into upright pixels at its own depth. Nothing else is carried over but colour
-profile, resolution and timing, so no thumbnail, trailer or tag can reach the output."""
+"""Decodes a photo into upright pixels at its own depth. Nothing else is carried over but what a
+viewer needs to show it, so no thumbnail, trailer or tag can reach the output."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +12,16 @@ from PIL import ExifTags, Image
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
-from mirage_sdk.media.outcome import check_pixel_count
+from mirage_sdk.media.photo.cut_jpeg import open_cut_jpeg
+from mirage_sdk.media.photo.limit import check_pixel_count, within_our_limit
+from mirage_sdk.media.photo.viewing import (
+    ColourTags,
+    colour_chunks_of,
+    colour_tags_of_avif,
+    projection_of,
+)
 
 pillow_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = None  # check_pixel_count replaces it: Pillow's would refuse 200 MP
 
 FORMATS = {
     ".avif": "AVIF",
@@ -29,7 +35,6 @@ FORMATS = {
 }
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANAR = 254, 258, 262, 284  # TIFF tags
 _THUMBNAIL = 1
-_HDR_TRANSFERS = (16, 18)  # PQ and HLG
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # cv2.flip's code for each EXIF orientation
 
 
@@ -42,25 +47,28 @@ class Photo:
     cmyk: bool = False
     durations: list[float] = field(default_factory=list)  # in ms, if it is an animation
     settings: dict[str, Any] = field(default_factory=dict)  # as Pillow's save() names them
+    colour_tags: ColourTags | None = None
+    png_chunks: dict[bytes, bytes] = field(default_factory=dict)  # those that describe colour
+    notes: list[str] = field(default_factory=list)
 
 
-def open_photo(path: Path) -> Image.Image:
-    """Read the header. Raises PIL.UnidentifiedImageError for a file that is no photo."""
-    return Image.open(path, formats=list(dict.fromkeys(FORMATS.values())))
+def has_alpha(page: Array, cmyk: bool) -> bool:
+    """Whether a page's last channel is alpha."""
+    return page.shape[2:] in ((2,), (4,)) and not cmyk
 
 
 def read_photo(path: Path) -> Photo:
-    """Decode every page or frame."""
-    with open_photo(path) as image:
+    """Decode every page or frame. Raises PIL.UnidentifiedImageError for a file that is no photo."""
+    return within_our_limit(lambda: _read(path))
+
+
+def _read(path: Path) -> Photo:
+    with Image.open(path, formats=list(dict.fromkeys(FORMATS.values()))) as image:
         photo = Photo("JPEG" if image.format == "MPO" else str(image.format), [])
         # An MPO's further pictures are previews, depth maps or gain maps of the same face.
         count = 1 if photo.format == "JPEG" else getattr(image, "n_frames", 1)
         check_pixel_count(image.width * image.height * count)
-        kept = ("icc_profile", "nclx_profile", "loop")
-        photo.settings = {key: image.info[key] for key in kept if image.info.get(key) is not None}
-        dpi = tuple(map(float, image.info.get("dpi", (0, 0))))
-        if all(each > 1 for each in dpi):  # Pillow gives 1 for a TIFF that has none
-            photo.settings["dpi"] = dpi
+        _read_viewing_data(image, path, photo)
         photo.cmyk, pixels = image.mode == "CMYK", 0
         animated = count > 1 and photo.format not in ("TIFF", "HEIF")
         first = image.tell()  # a HEIC opens at its primary picture, which must stay first
@@ -74,10 +82,45 @@ def read_photo(path: Path) -> Photo:
             bits = _colour_bits(image, path)
             if bits > 8 and animated:
                 raise InputError(f"it is an animation of {bits} bits; convert it to a video first")
-            photo.pages.append(_deep_pixels(image, path, bits) if bits > 8 else _pixels(image))
+            if bits > 8:
+                photo.pages.append(_deep_pixels(image, path, bits))
+            else:
+                photo.pages.append(_pixels(_loaded(image, path, photo)))
             if animated:
                 photo.durations.append(image.info.get("duration", 100))
     return photo
+
+
+def _read_viewing_data(image: Image.Image, path: Path, photo: Photo) -> None:
+    info = image.info
+    photo.settings = {
+        key: info[key] for key in ("icc_profile", "loop") if info.get(key) is not None
+    }
+    dpi = tuple(map(float, info.get("dpi", (0, 0))))
+    if all(each > 1 for each in dpi):  # Pillow gives 1 for a TIFF that has none
+        photo.settings["dpi"] = dpi
+    if isinstance(xmp := info.get("xmp"), bytes | str) and (projection := projection_of(xmp)):
+        photo.settings["xmp"] = projection
+    if tags := info.get("nclx_profile"):
+        photo.settings["nclx_profile"] = tags
+        photo.colour_tags = ColourTags(tags["color_primaries"], tags["transfer_characteristics"])
+    elif photo.format == "AVIF":
+        photo.colour_tags = colour_tags_of_avif(path)
+    elif photo.format == "PNG":
+        photo.png_chunks = colour_chunks_of(path)
+        if chunk := photo.png_chunks.get(b"cICP"):
+            photo.colour_tags = ColourTags(*chunk[:2])
+
+
+def _loaded(image: Image.Image, path: Path, photo: Photo) -> Image.Image:
+    try:
+        image.load()  # which turns a TIFF upright
+    except OSError:
+        if photo.format != "JPEG":
+            raise
+        photo.notes.append("its last bytes are missing, and it was read without them")
+        return open_cut_jpeg(path.read_bytes())
+    return image
 
 
 def _tiff_tag(image: Image.Image, tag: int, default: Any) -> Any:
@@ -93,7 +136,6 @@ def _upright(pixels: Array, image: Image.Image) -> Array:
 
 
 def _pixels(page: Image.Image) -> Array:
-    page.load()  # which turns a TIFF upright
     if page.mode in ("I", "F"):
         raise InputError("it has 32-bit or signed samples; convert it to 8 or 16 bits first")
     if page.mode.startswith("I;16"):
@@ -112,8 +154,6 @@ def _colour_bits(image: Any, path: Path) -> int:
 
         with av.open(str(path.absolute())) as container:
             decoder: Any = container.streams.video[0].codec_context
-            if decoder.color_trc in _HDR_TRANSFERS:
-                raise InputError("it is an HDR AVIF, whose colours would be lost; make it a HEIC")
             return int(decoder.format.components[0].bits)
     if image.format == "TIFF" and max(_tiff_tag(image, _BITS_PER_SAMPLE, (8,))) == 16:
         if _tiff_tag(image, _PHOTOMETRIC, 0) not in (1, 2) or _tiff_tag(image, _PLANAR, 1) != 1:

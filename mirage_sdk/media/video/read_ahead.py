@@ -2,11 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 
-from mirage_sdk.media.video.source import Item, Source
+from mirage_sdk.media.video.tracks import LARGE_FRAME_PIXELS, Item, Source
 
 _WAITING_FRAMES = 4
+_WAITING_SOUNDS = 500
 _POLL_SECONDS = 0.1
 
 
@@ -20,10 +21,13 @@ class ReadAhead:
         self._changed = threading.Condition()
         self._ended = self._abandoned = False
         self._error: BaseException | None = None
+        self._thread: threading.Thread | None = None
 
-    def items(self) -> Generator[Item, None, None]:
+    def items(self, decoded_audio: Collection[int]) -> Generator[Item, None, None]:
         """The source's items, until it ends or `stop` is set."""
-        thread = threading.Thread(target=self._read, daemon=True)
+        thread = self._thread = threading.Thread(
+            target=self._read, args=[decoded_audio], daemon=True
+        )
         thread.start()
         try:
             while not self._stop.is_set():
@@ -43,11 +47,16 @@ class ReadAhead:
                 self._changed.notify()
             thread.join(1)  # a stalled network read cannot be interrupted
 
-    def _read(self) -> None:
+    def close(self) -> None:
+        """Release the source, unless it is still being read."""
+        if self._thread is None or not self._thread.is_alive():
+            self._source.close()
+
+    def _read(self, decoded_audio: Collection[int]) -> None:
         try:
-            for item in self._source.items:
+            for item in self._source.read(decoded_audio):
                 with self._changed:
-                    self._make_room(item[0])
+                    self._make_room(item)
                     if self._abandoned:
                         break
                     self._waiting.append(item)
@@ -59,14 +68,15 @@ class ReadAhead:
                 self._ended = True
                 self._changed.notify()
 
-    def _make_room(self, index: int) -> None:
-        def frames() -> list[Item]:
-            return [item for item in self._waiting if item[0] == index]
+    def _make_room(self, item: Item) -> None:
+        def queued() -> list[Item]:
+            return [each for each in self._waiting if each.stream == item.stream]
 
-        if index not in self._source.video:
-            return
+        room, is_frame = _WAITING_SOUNDS, item.stream in self._source.video
+        if is_frame:
+            room = 1 if item.data.width * item.data.height > LARGE_FRAME_PIXELS else _WAITING_FRAMES
         if not self._source.live:
-            self._changed.wait_for(lambda: len(frames()) < _WAITING_FRAMES or self._abandoned)
-        elif len(queued := frames()) >= _WAITING_FRAMES:
-            self._waiting.remove(queued[0])
+            self._changed.wait_for(lambda: len(queued()) < room or self._abandoned)
+        elif is_frame and len(frames := queued()) >= room:
+            self._waiting.remove(frames[0])
             self.dropped_frames += 1

@@ -1,54 +1,35 @@
-"""Reads a video file, a network stream or a camera as one series of frames and audio packets."""
+"""Opens a video file, a network stream or a camera."""
 
+import functools
 import os
 import re
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 import cv2
 
 from mirage_sdk.errors import InputError
-from mirage_sdk.media.outcome import check_pixel_count
+from mirage_sdk.media.video.demux import WALL_CLOCK, read_items, track_of
+from mirage_sdk.media.video.formats import DEMUXERS, MOTION_JPEG_SUFFIXES
+from mirage_sdk.media.video.sound import uncopyable_sound
+from mirage_sdk.media.video.tracks import (
+    AudioTrack,
+    Item,
+    Source,
+    VideoTrack,
+    check_frame_size,
+)
 
-# No playlists or scripts: a file must not be able to make us open other files.
-_FILE_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,h264,hevc,yuv4mpegpipe,gif,dv"
 _SCHEMES = ("http", "https", "rtmp", "rtmps", "rtp", "rtsp", "rtsps", "srt", "tcp", "udp")
 _NETWORK_TIMEOUT = 15.0
-_CLOCK_BASE = Fraction(1, 90_000)
-_MISSING_SECONDS = 0.5
 # PyAV 19, which Python 3.10 cannot have, always opens files whose tags are not UTF-8.
 _ANY_TAGS: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
-
-
-class VideoTrack(NamedTuple):
-    """What an encoder has to know beyond the frames."""
-
-    rate: Fraction
-    time_base: Fraction
-    pixel_aspect: Fraction = Fraction(0)  # if unknown
-
-
-# A stream's index, with a decoded video frame or an audio packet.
-Item = tuple[int, Any]
-
-
-@dataclass
-class Source:
-    """An open input. `live` ones go on at their own pace, whether or not we keep up."""
-
-    items: Iterator[Item]
-    video: dict[int, VideoTrack]
-    audio: dict[int, av.AudioStream] = field(default_factory=dict)
-    dropped_streams: list[str] = field(default_factory=list)
-    live: bool = False
-    frames: int | None = None
 
 
 def is_url(name: str) -> bool:
@@ -71,9 +52,19 @@ def without_secrets(name: str) -> str:
 
 
 def open_file(path: Path) -> Source:
-    """A file in which any damage is an error."""
-    options = {"format_whitelist": _FILE_FORMATS}
-    return _from_container(av.open(os.fspath(path.absolute()), options=options, **_ANY_TAGS), False)
+    """A file in which any damage but an unfinished last frame is an error."""
+    # Joined transport streams may number their streams differently, and the later would be lost.
+    options = {"format_whitelist": DEMUXERS, "merge_pmt_versions": "1"}
+    demuxer = "mjpeg" if path.suffix.lower() in MOTION_JPEG_SUFFIXES else None  # looks like a photo
+    reopen = functools.partial(
+        av.open, os.fspath(path.absolute()), "r", demuxer, options, **_ANY_TAGS
+    )
+    source = _from_container(reopen(), live=False)
+    if source.audio:
+        with reopen() as container:
+            for index in uncopyable_sound(container, source.audio):
+                source.audio[index] = source.audio[index]._replace(copyable=False)
+    return source
 
 
 def open_live(name: str) -> Source:
@@ -83,88 +74,47 @@ def open_live(name: str) -> Source:
     options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}
     container = av.open(name, options=options, timeout=_NETWORK_TIMEOUT, **_ANY_TAGS)
     # With a known length it is a file on a server, and no frame of it may be dropped.
-    return _from_container(container, live=not container.duration)
-
-
-def _from_container(container: av.container.InputContainer, live: bool) -> Source:
-    source = Source(iter(()), {}, live=live)
-    # Motion JPEG and raw streams carry no times, and FFmpeg would make up 25 frames a second.
-    by_clock = live and container.format.name in ("mpjpeg", "mjpeg", "h264", "hevc")
-    for stream in container.streams:
-        is_cover = stream.disposition & av.stream.Disposition.attached_pic
-        if isinstance(stream, av.VideoStream) and not is_cover:
-            if (decoder := stream.codec_context) is None:
-                raise InputError(
-                    f"video stream {stream.index} is in a codec that cannot be decoded"
-                )
-            check_pixel_count(decoder.width * decoder.height)
-            decoder.thread_type = "SLICE" if live else "AUTO"  # frame threads add delay
-            time_base = _CLOCK_BASE if by_clock else stream.time_base or _CLOCK_BASE
-            rate = stream.guessed_rate or stream.average_rate or Fraction(30)
-            ratios = rate, time_base, stream.sample_aspect_ratio or Fraction(0)
-            source.video[stream.index] = VideoTrack(
-                *(Fraction(each.numerator, each.denominator) for each in ratios)
-            )
-            source.frames = (source.frames or 0) + stream.frames or None
-            if decoder.format and any(part.is_alpha for part in decoder.format.components):
-                source.dropped_streams.append("transparency")
-        elif isinstance(stream, av.AudioStream) and stream.codec_context is not None:
-            source.audio[stream.index] = stream
-        else:  # subtitles and data tracks carry GPS on drones and action cameras
-            source.dropped_streams.append("cover art" if is_cover else stream.type)
-    if not source.video:
-        container.close()
-        raise InputError("it holds no video")
-    # A spatial track in an unknown codec comes beside a plain one. A sole track must not be lost.
-    if "audio" in source.dropped_streams and not source.audio:
-        container.close()
-        raise InputError("its audio is in an unknown codec and cannot be copied; convert it first")
-    source.items = _demux(container, source, by_clock)
+    source = _from_container(container, live=not container.duration)
+    if "mov" in container.format.name:  # it may have an edit list, and cannot be read twice to see
+        source.audio = {i: track._replace(copyable=False) for i, track in source.audio.items()}
     return source
 
 
-def _demux(
-    container: av.container.InputContainer, source: Source, by_clock: bool
-) -> Iterator[Item]:
-    started, end = time.monotonic(), 0.0
-    last_pts: dict[int, int] = {}
-    with container:
-        packets: Iterator[Any] = container.demux()
-        for packet in packets:
-            index = packet.stream.index  # before PyAV 19, a flush packet's stream_index is 0
-            if packet.pts is not None:
-                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            if index in source.audio and packet.size:
-                yield index, packet
-            if (track := source.video.get(index)) is None:
-                continue
-            for frame in _decode(packet, source.live, end):
-                frame.time_base = track.time_base
-                step = max(round(1 / track.rate / track.time_base), 1)
-                if by_clock:
-                    frame.pts, step = round((time.monotonic() - started) / _CLOCK_BASE), 1
-                # Raw streams have no times, and joined recordings start theirs again.
-                if frame.pts is None or frame.pts <= last_pts.get(index, frame.pts - 1):
-                    frame.pts = last_pts.get(index, -step) + step
-                last_pts[index] = frame.pts
-                end = max(end, float((frame.pts + step) * track.time_base))
-                yield index, frame
-        expected = (container.duration or 0) / av.time_base
-        if not source.live and end < expected - _MISSING_SECONDS:
-            raise InputError(f"it is cut short: it ends at {end:.1f} s of {expected:.1f} s")
-
-
-def _decode(packet: Any, live: bool, seconds: float) -> list[av.VideoFrame]:
-    """A damaged frame may hide a face from the detector but not from people, so none goes on."""
+def _from_container(container: av.container.InputContainer, live: bool) -> Source:
+    source = Source(
+        lambda decoded: read_items(container, source, decoded), container.close, {}, live=live
+    )
     try:
-        frames: list[av.VideoFrame] = packet.decode()
-        whole = [frame for frame in frames if not frame.is_corrupt]
-        damaged = packet.is_corrupt or len(whole) < len(frames)
-    except av.InvalidDataError:
-        whole, damaged = [], True
-    if damaged and not live:
-        raise InputError(f"it is damaged or cut short near {seconds:.1f} s; re-encode it first")
-    return whole
+        _choose_streams(container, source)
+    except InputError:
+        container.close()
+        raise
+    return source
+
+
+def _choose_streams(container: av.container.InputContainer, source: Source) -> None:
+    pixels, unknown_sound = 0, False
+    for stream in container.streams:
+        is_cover = stream.disposition & av.stream.Disposition.attached_pic
+        decoder: Any = stream.codec_context
+        if isinstance(stream, av.VideoStream) and not is_cover:
+            if decoder is None:
+                raise InputError(
+                    f"video stream {stream.index} is in a codec that cannot be decoded"
+                )
+            check_frame_size(pixels := pixels + decoder.width * decoder.height)
+            source.video[stream.index] = track_of(stream)
+        # Cameras without a microphone often declare a stream and send nothing, so it has no rate.
+        elif isinstance(stream, av.AudioStream) and decoder is not None and decoder.sample_rate:
+            source.audio[stream.index] = AudioTrack(stream, copyable=True)
+        else:  # subtitles and data tracks carry GPS on drones and action cameras
+            source.dropped_streams.append("cover art" if is_cover else stream.type)
+            unknown_sound |= stream.type == "audio" and decoder is None
+    if not source.video:
+        raise InputError("it holds no video")
+    # A spatial track in an unknown codec comes beside a plain one. A sole track must not be lost.
+    if unknown_sound and not source.audio:
+        raise InputError("its audio is in an unknown codec and cannot be copied; convert it first")
 
 
 def _from_camera(name: str) -> Source:
@@ -175,16 +125,13 @@ def _from_camera(name: str) -> Source:
         raise InputError("the camera cannot be opened; check that it is plugged in and not in use")
     rate = Fraction(max(camera.get(cv2.CAP_PROP_FPS), 0) or 30).limit_denominator(1001)
 
-    def frames() -> Iterator[Item]:
+    def frames(_: Collection[int]) -> Iterator[Item]:
         started = time.monotonic()
-        try:
-            while (reading := camera.read())[0]:
-                frame = av.VideoFrame.from_ndarray(reading[1].astype("uint8"), "bgr24")
-                frame.pts = round((time.monotonic() - started) / _CLOCK_BASE)
-                frame.time_base = _CLOCK_BASE
-                yield 0, frame
-            raise InputError("the camera stopped sending frames")
-        finally:
-            camera.release()
+        while (reading := camera.read())[0]:
+            frame = av.VideoFrame.from_ndarray(reading[1].astype("uint8"), "bgr24")
+            frame.pts = round((time.monotonic() - started) / WALL_CLOCK)
+            frame.duration, frame.time_base = round(1 / rate / WALL_CLOCK), WALL_CLOCK
+            yield Item(0, frame)
+        raise InputError("the camera stopped sending frames")
 
-    return Source(frames(), {0: VideoTrack(rate, _CLOCK_BASE)}, live=True)
+    return Source(frames, camera.release, {0: VideoTrack(rate, WALL_CLOCK)}, live=True)

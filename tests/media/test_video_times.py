@@ -1,0 +1,120 @@
+"""Every frame keeps its time, and the sound stays in step."""
+
+import pytest
+from clips import (
+    duration_of,
+    frames_of,
+    joined,
+    numbered,
+    numbers_of,
+    passed_through,
+    record,
+    times_of,
+    tones_of,
+)
+
+AAC = "aac", 48000
+
+
+def steady(count):
+    return [40 * number for number in range(count)]
+
+
+def in_step(*times):
+    return pytest.approx(list(times), abs=0.012)
+
+
+@pytest.mark.parametrize(
+    ("source", "result"), [(".mp4", ".mp4"), (".mp4", ".webm"), (".mkv", ".mp4"), (".mp4", ".ts")]
+)
+def test_a_held_last_frame_is_held(tmp_path, source, result):
+    def hold(packet, number):
+        packet.duration = 3000 if number == 9 else 40
+
+    path = record(tmp_path / f"in{source}", numbered(10), options={"bf": "0"}, retime=hold)
+    output = passed_through(path, result)
+    assert duration_of(output) == pytest.approx(3.36, abs=0.045 if result == ".ts" else 0.001)
+    assert times_of(output)[:10] == steady(10)
+
+
+@pytest.mark.parametrize(("suffix", "start"), [(".ts", 3600), (".mkv", 3600), (".ts", 95443.4)])
+def test_a_result_starts_at_zero_whatever_the_clock_said(tmp_path, suffix, start):
+    path = record(tmp_path / f"in{suffix}", numbered(15), sound=AAC, start=start)  # 2^33 wraps
+    output = passed_through(path, ".mp4")
+    assert duration_of(output) == pytest.approx(0.6, abs=0.03)
+    assert times_of(output) == steady(15)
+    assert tones_of(output) == in_step(*tones_of(path))
+
+
+@pytest.mark.parametrize("suffix", [".ts", ".mkv"])
+@pytest.mark.parametrize(
+    ("strays", "error"), [([5], 300), ([5], 3_600_000), ([5, 6], 20_000), ([1], 5000)]
+)
+def test_a_bad_timestamp_moves_no_other_frame(tmp_path, suffix, strays, error):
+    def spoil(packet, number):
+        packet.pts += error * (number in strays)
+
+    path = record(tmp_path / f"in{suffix}", numbered(15), options={"bf": "0"}, retime=spoil)
+    output = passed_through(path, ".mp4")
+    assert times_of(output) == steady(15)
+    assert numbers_of(frames_of(output)) == list(range(15))
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
+@pytest.mark.parametrize("result", [".mp4", ".avi"])
+def test_b_frames_in_avi_are_not_late(tmp_path, codec, result):
+    path = record(
+        tmp_path / "in.avi", numbered(15), codec, ("pcm_s16le", 48000), options={"bf": "2"}
+    )
+    output = passed_through(path, result)
+    assert times_of(output) == steady(15)
+    assert numbers_of(frames_of(output)) == list(range(15))
+    assert tones_of(output) == in_step(*tones_of(path))
+
+
+@pytest.mark.parametrize("result", [".ts", ".mp4"])
+@pytest.mark.parametrize("starts", [(0, 0, 0), (500, 20, 7000)])
+def test_joined_recordings_follow_each_other(tmp_path, starts, result):
+    parts = [
+        record(tmp_path / f"{n}.ts", numbered(10, 10 * n), sound=AAC, start=start)
+        for n, start in enumerate(starts)
+    ]
+    output = passed_through(joined(tmp_path / "in.ts", *parts), result)
+    assert numbers_of(frames_of(output)) == list(range(30))
+    assert times_of(output) == steady(30)
+    assert tones_of(output) == in_step(0.2, 0.6, 1.0)
+
+
+def test_joined_recordings_may_differ_in_sound_and_numbering(tmp_path):
+    first = record(tmp_path / "1.ts", numbered(10), sound=AAC)
+    second = record(
+        tmp_path / "2.ts",
+        numbered(10, 10),
+        sound=("aac", 32000),
+        muxer={"mpegts_start_pid": "400"},
+    )
+    output = passed_through(joined(tmp_path / "in.ts", first, second), ".mp4")
+    assert numbers_of(frames_of(output)) == list(range(20))
+    assert tones_of(output) == in_step(0.2, 0.6)
+
+
+def test_joined_program_streams(tmp_path):
+    parts = [
+        record(tmp_path / f"{n}.mpg", numbered(15, 15 * n), "mpeg2video", ("mp2", 48000))
+        for n in range(2)
+    ]
+    output = passed_through(joined(tmp_path / "in.mpg", *parts), ".mp4")
+    assert numbers_of(frames_of(output)) == list(range(30))
+    assert tones_of(output) == in_step(0.2, 0.8)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_shortest_clips(tmp_path, codec, count):
+    pixels = "yuv420p" if codec == "libx264" else "yuv420p10le"
+    path = record(
+        tmp_path / "in.mp4", numbered(count), codec, AAC, pixels=pixels, options={"bf": "0"}
+    )
+    output = passed_through(path)
+    assert times_of(output) == steady(count)
+    assert duration_of(output) == pytest.approx(0.04 * count, abs=0.01)
