@@ -9,19 +9,21 @@ import numpy as np
 from helpers import assert_only_face_changed, mirage
 
 MILLISECOND = Fraction(1, 1000)
-_TEXTURE = np.random.default_rng(0).integers(0, 40, (48, 64, 1), np.uint8)
+_TEXTURE = np.random.default_rng(0).integers(60, 100, (48, 64, 1), np.uint8).repeat(3, axis=2)
+_BITS = np.arange(8)
 
 
 def numbered(count, first=0):
-    """Small faceless frames whose brightness tells their number."""
-    return [
-        np.roll(_TEXTURE, number, axis=1).repeat(3, axis=2) + np.uint8(4 * number)
-        for number in range(first, first + count)
-    ]
+    """Small faceless frames, each with its number along the top in black and white."""
+    frames = [np.roll(_TEXTURE, number, axis=1) for number in range(first, first + count)]
+    for number, frame in enumerate(frames, first):
+        frame[:8] = 255 * (number >> _BITS & 1).repeat(8)[:, None]
+    return frames
 
 
 def numbers_of(frames):
-    return [round((f.to_ndarray(format="bgr24").mean() - _TEXTURE.mean() + 1) / 4) for f in frames]
+    rows = (frame.to_ndarray(width=64, height=48, format="gray")[3, 4::8] for frame in frames)
+    return [int(((row > 127) << _BITS).sum()) for row in rows]
 
 
 def record(path, images, codec="libx264", sound=None, start=0, tone=0.2, **extras):
@@ -128,7 +130,7 @@ def refusal(path, capsys):
     return capsys.readouterr().err
 
 
-def assert_all_protected(before, after):
+def assert_all_protected(before, after, noise=6):
     assert len(before) == len(after)
     for old, new in zip(before, after, strict=True):
-        assert_only_face_changed(old, new, noise=6)
+        assert_only_face_changed(old, new, noise)

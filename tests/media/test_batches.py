@@ -1,6 +1,10 @@
 import errno
 import json
 import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -8,6 +12,7 @@ import pytest
 from PIL import Image
 
 from helpers import PORTRAIT, assert_only_face_changed, mirage, scene, write_clip
+from mirage_sdk import Protector, Stream
 from mirage_sdk.media.batch import protect_file
 from mirage_sdk.media.results import RECORDS
 
@@ -140,3 +145,115 @@ def test_protect_file_writes_once_and_spares_its_input(protector, tmp_path):
     assert statuses == ["altered", "exists", "failed"]
     assert (cv2.imread(str(source)) == PORTRAIT).all()
     assert_only_face_changed(PORTRAIT, cv2.imread(str(tmp_path / "b/a.png")))
+
+
+def entries(*arguments):
+    status = mirage("protect", *arguments, "--report", "report.json")
+    return status, json.loads(Path("report.json").read_text())["files"]
+
+
+def test_a_resumed_run_reports_what_the_first_found(roll, capsys):
+    write_clip(roll / "clip.mp4", [scene((256, 256)), PORTRAIT])
+    first = entries(roll, "-o", "out", "--key", "hunter2")[1]
+    Path("out").rename("moved")
+    status, second = entries(roll, "-o", "moved")
+    assert status == 0
+    assert "3 done in an earlier run" in capsys.readouterr().out
+    for old, new in zip(first, second, strict=True):
+        assert new == old | {"status": "exists", "output": old["output"].replace("out", "moved")}
+    records = "".join(path.read_text() for path in Path("moved").rglob("*.json"))
+    assert records
+    assert not any(secret in records for secret in ("hunter2", "roll", "a.jpg"))
+    assert {each["status"] for each in entries("moved", "-o", "again")[1]} <= {"altered", "weak"}
+
+
+@pytest.mark.parametrize("change", ["unprotected copy", "other input", "edited output", "record"])
+def test_an_output_is_done_only_if_made_from_this_very_input(roll, change):
+    assert mirage("protect", roll / "a.jpg", "-o", "out/") == 0
+    if change == "unprotected copy":
+        shutil.rmtree(Path("out", RECORDS))
+    if change == "other input":
+        cv2.imwrite("roll/a.jpg", PORTRAIT[:, ::-1])
+    elif change == "record":
+        next(Path("out", RECORDS).iterdir()).write_text("[")
+    else:
+        shutil.copy(roll / "a.jpg", "out")
+    standing = Path("out/a.jpg").read_bytes()
+    status, (entry,) = entries(roll / "a.jpg", "-o", "out/")
+    assert (status, entry["status"], entry["output"]) == (1, "failed", None)
+    assert "not known to be made from it" in entry["error"]
+    assert Path("out/a.jpg").read_bytes() == standing
+
+
+def test_overwrite_leaves_no_stale_result_when_no_face_is_found(roll, capsys):
+    assert mirage("protect", roll / "a.jpg", "-o", "out/") == 0
+    cv2.imwrite("roll/a.jpg", scene((200, 200)))
+    assert mirage("protect", roll / "a.jpg", "-o", "out/", "--overwrite") == 1
+    assert not any(path.is_file() for path in Path("out").rglob("*"))
+    assert "out/a.jpg was removed" in capsys.readouterr().err
+
+
+def test_a_write_that_is_cut_short_never_gets_its_name(tmp_path):
+    (tmp_path / "in").mkdir()
+    for suffix in ("jpg", "bmp", "png", "tif", "webp"):
+        cv2.imwrite(str(tmp_path / f"in/a.{suffix}"), PORTRAIT)
+    for suffix in ("mp4", "mkv", "ts"):
+        write_clip(tmp_path / f"in/a.{suffix}", [PORTRAIT])
+    # Past this limit a write stores what fits, as on a full disk.
+    program = (
+        "import resource, sys; from mirage_sdk.cli import main; "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)); sys.exit(main())"
+    )
+    command = [
+        sys.executable,
+        "-B",
+        "-c",
+        program,
+        "protect",
+        tmp_path / "in",
+        "-o",
+        tmp_path / "out",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("File too large")) == (1, 8)
+    assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_weak_faces_are_never_reported_as_plainly_altered(roll, monkeypatch, capsys):
+    def judged(protect):
+        def protect_picture(*arguments):
+            faces = sorted(protect(*arguments), key=lambda face: face.centre)
+            weak = [face.score == 0 or face.centre[0] > 300 for face in faces]
+            return [
+                replace(face, weak=each, cosine=(0.9 if face.score == 0 else 0.5) if each else 0.1)
+                for face, each in zip(faces, weak, strict=True)
+            ]
+
+        return protect_picture
+
+    for kind in (Protector, Stream):
+        monkeypatch.setattr(kind, "protect_picture", judged(kind.protect_picture))
+    one, two = scene((600, 300), (0, 0, 256)), cv2.imread("roll/trip/b.png")
+    write_clip(roll / "clip.mp4", [one, two, one])  # in the last frame, the second is a guess
+    status, (photo, clip, pair) = entries(roll, "-o", "out")
+    assert status == 0
+    assert (photo["status"], photo["weak_faces"], photo["cosines"]) == ("altered", 0, [0.1])
+    assert (pair["status"], pair["faces"], pair["weak_faces"]) == ("weak", 2, 1)
+    assert [box[0] > 300 for box in pair["boxes"]] == [each == 0.5 for each in pair["cosines"]]
+    assert (clip["status"], clip["frames_with_weak_face"]) == ("weak", 1)
+    assert clip["highest_cosine"] == 0.5
+    assert files("out") == ["a.jpg", "clip.mp4", "trip/b.png"]
+    summary, notes = capsys.readouterr()
+    assert summary == "Altered 3 faces in 3 files; 2 faces in 2 files only weakly protected.\n"
+    assert "1 face too like the original in 1 of 3 frames" in notes
+
+
+def test_files_get_thorough_effort_unless_told_otherwise(roll, protector):
+    def result(folder, *options):
+        assert mirage("protect", roll / "a.jpg", "-o", f"{folder}/", "--key", "test", *options) == 0
+        return Path(folder, "a.jpg").read_bytes()
+
+    for effort, chosen in (("thorough", {}), ("realtime", {"effort": "realtime"})):
+        outcome = protect_file(protector, roll / "a.jpg", f"python_{effort}", **chosen)
+        assert Path(outcome.output).read_bytes() == result(effort, "--effort", effort)
+    assert result("usual") == Path("thorough/a.jpg").read_bytes()

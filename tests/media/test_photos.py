@@ -1,12 +1,14 @@
 import io
 import json
+import subprocess
+import sys
 
 import cv2
 import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from PIL import ExifTags, Image, ImageCms, ImageSequence
+from PIL import ExifTags, Image, ImageCms, ImageSequence, PngImagePlugin
 
 from helpers import (
     FACE_AREA,
@@ -18,6 +20,7 @@ from helpers import (
     needs_shared,
     rms,
 )
+from mirage_sdk.media.batch import protect_file
 from mirage_sdk.media.photo.reader import read_photo
 
 IMAGE = Image.fromarray(PORTRAIT[..., ::-1])
@@ -252,3 +255,133 @@ def test_real_files(tmp_path):
         assert entry["faces"] == 1 or "hopper" not in entry["input"], entry
         with Image.open(entry["output"]) as after:
             assert not after.getexif().get_ifd(ExifTags.IFD.GPSInfo)
+
+
+@pytest.mark.parametrize(
+    ("mode", "ground", "suffix"),
+    [("RGBA", "white", "png"), ("RGBA", "black", "webp"), ("LA", "white", "png")],
+)
+def test_a_face_in_the_alpha_channel_is_changed(tmp_path, mode, ground, suffix):
+    grey, path = IMAGE.convert("L"), tmp_path / f"in.{suffix}"
+    image = Image.new(mode, IMAGE.size, "black" if ground == "white" else "white")
+    image.putalpha(grey.point(lambda value: 255 - value) if ground == "white" else grey)
+    image.save(path)
+    with Image.open(protected(path)) as after:
+        shown = Image.alpha_composite(Image.new("RGBA", IMAGE.size, ground), after.convert("RGBA"))
+    assert_only_face_changed(grey, shown.convert("L"), 1)
+
+
+def test_a_copy_of_the_face_in_a_deep_alpha_channel_is_changed_too(tmp_path):
+    pixels = np.dstack([PORTRAIT, IMAGE.convert("L")]).astype(np.uint16) * 257
+    cv2.imwrite(str(path := tmp_path / "in.png"), pixels)
+    after = cv2.imread(str(protected(path)), cv2.IMREAD_UNCHANGED)
+    for channels in (np.s_[..., :3], np.s_[..., 3]):
+        assert_only_face_changed(pixels[channels] / 257, after[channels] / 257, 0)
+
+
+JPEG_KINDS = [{}, {"progressive": True}, {"restart_marker_blocks": 1}, {"subsampling": 0}]
+
+
+@pytest.mark.parametrize("kind", JPEG_KINDS)
+@pytest.mark.parametrize("missing", [1, 2, 9])
+def test_a_jpeg_that_lacks_its_last_bytes_is_read(tmp_path, kind, missing):
+    IMAGE.save(path := tmp_path / "in.jpg", quality=90, exif=oriented(6), **kind)
+    (whole,) = read_photo(path).pages
+    path.write_bytes(path.read_bytes()[:-missing])
+    photo = read_photo(path)
+    assert "last bytes are missing" in photo.notes[0]
+    assert (photo.pages[0] != whole).mean() <= (0.01 if missing > 2 else 0)
+
+
+@pytest.mark.parametrize("kind", JPEG_KINDS)
+@pytest.mark.parametrize("share", [0.5, 0.9, 0.95])
+def test_a_jpeg_that_has_lost_part_of_its_picture_is_refused(tmp_path, capsys, kind, share):
+    IMAGE.save(path := tmp_path / "in.jpg", quality=90, **kind)
+    data = path.read_bytes()
+    end = round(len(data) * share)
+    end = data.index(b"\xff\xd0", end) if "restart_marker_blocks" in kind else end
+    path.write_bytes(data[:end])
+    assert mirage("protect", path, "-o", tmp_path / "out.jpg") == 1
+    assert "part of its picture is lost" in capsys.readouterr().err
+
+
+PANORAMA = (
+    b'<x:xmpmeta xmlns:x="adobe:ns:meta/">'
+    b'<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+    b'<rdf:Description xmlns:P="http://ns.google.com/photos/1.0/panorama/" '
+    b'P:ProjectionType="equirectangular" P:CaptureSoftware="PRIVATE" P:FirstPhotoDate="2019">'
+    b"<P:FullPanoWidthPixels> 512 </P:FullPanoWidthPixels>"
+    b"<P:PoseHeadingDegrees>PRIVATE</P:PoseHeadingDegrees>"
+    b"</rdf:Description></rdf:RDF></x:xmpmeta>"
+)
+
+
+def without_face(path, suffix):
+    output = path.with_name(f"out.{suffix}")
+    assert mirage("protect", path, "-o", output, "--keep-faceless") == 0
+    return output
+
+
+@pytest.mark.parametrize("deep", [False, True])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "heic", "avif", "tif"])
+def test_a_360_degree_photo_keeps_its_projection_and_no_other_tag(tmp_path, suffix, deep):
+    if deep and suffix == "avif" and not hasattr(cv2, "imencodeWithMetadata"):
+        pytest.skip("this OpenCV writes no metadata")
+    if deep:
+        tags = [(700, "B", len(PANORAMA), PANORAMA)]
+        pixels = np.full((64, 128, 3), 30000, np.uint16)
+        tifffile.imwrite(path := tmp_path / "in.tif", pixels, photometric="rgb", extratags=tags)
+    else:
+        Image.new("RGB", (128, 64), "teal").save(path := tmp_path / "in.jpg", xmp=PANORAMA)
+    with Image.open(without_face(path, suffix)) as after:
+        xmp = after.info["xmp"]
+    assert xmp.count(b"GPano:") == 2
+    assert b'GPano:ProjectionType="equirectangular" GPano:FullPanoWidthPixels="512"' in xmp
+
+
+def tagged_png(path, dtype, **chunks):
+    cv2.imwrite(str(path), np.full((64, 64, 3), 100, dtype))
+    added, data = io.BytesIO(), path.read_bytes()
+    for name, body in chunks.items():
+        PngImagePlugin.putchunk(added, name.encode(), body)
+    path.write_bytes(data[:33] + added.getvalue() + data[33:])
+    return path
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_png_keeps_its_gamma_and_resolution(tmp_path, dtype):
+    size = (23622).to_bytes(4, "big") * 2 + b"\1"
+    path = tagged_png(tmp_path / "in.png", dtype, gAMA=(100_000).to_bytes(4, "big"), pHYs=size)
+    with Image.open(without_face(path, "png")) as after:
+        assert (after.info["gamma"], round(after.info["dpi"][0])) == (1, 600)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_hdr_tags_are_kept_by_every_format_that_has_them(tmp_path, capsys, dtype):
+    path = tagged_png(tmp_path / "in.png", dtype, cICP=bytes([9, 16, 0, 1]))
+    for suffix in ("heic", "avif", "png") if cv2.haveImageWriter(".avif") else ("heic", "png"):
+        path = without_face(path, suffix)
+        assert read_photo(path).colour_tags == (9, 16)
+    assert mirage("protect", path, "-o", tmp_path / "out.jpg", "--keep-faceless") == 1
+    assert "cannot hold its HDR" in capsys.readouterr().err
+
+
+def test_importing_leaves_pillows_guard_as_it_was():
+    program = (
+        "from PIL import Image; limit = Image.MAX_IMAGE_PIXELS; "
+        "import mirage_sdk.media.batch; assert Image.MAX_IMAGE_PIXELS == limit"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("limit", [1000, 100_000])
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "webp", "avif", "heic", "gif"])
+def test_a_photo_beyond_pillows_limit_is_read_and_the_limit_stays(
+    tmp_path, protector, monkeypatch, suffix, limit
+):
+    IMAGE.save(path := tmp_path / f"in.{suffix}")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
+    outcome = protect_file(protector, path, tmp_path / "out", effort="realtime")
+    assert (outcome.faces, outcome.error) == (1, None)
+    assert limit == Image.MAX_IMAGE_PIXELS

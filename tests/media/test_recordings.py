@@ -102,7 +102,11 @@ def test_an_unfinished_recording_may_be_followed_by_another(tmp_path):
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg2video"])
 def test_a_capture_may_start_between_key_frames(tmp_path, codec):
-    options = {"g": "5", "bf": "0", "keyint_min": "5", "sc_threshold": "1000000000"}
+    options = {
+        "g": "5",
+        "bf": "0",
+    }
+    options |= {"x264-params": "scenecut=0"} if codec == "libx264" else {}
     path = record(tmp_path / "in.ts", numbered(15), codec, options=options)
     path.write_bytes(path.read_bytes()[video_packets(path)[2][0] :])
     output = passed_through(path)

@@ -66,8 +66,18 @@ def test_each_field_of_interlaced_motion_becomes_a_protected_frame(tmp_path, ord
     )
     output = protected(path, result)
     assert times_of(output) == [0, 20, 40, 60]
-    steadied = [np.roll(each, 18 - 12 * n, axis=1) for n, each in enumerate(read_clip(output)[0])]
-    assert_all_protected([PORTRAIT] * 4, steadied)
+    frames = frames_of(path)
+    player = Filters(frames[0], [("bwdif", "send_field")])
+    played = [field for each in (*frames, None) for field in player.run(each)]
+    before = [field.reformat(format="yuv420p").to_ndarray(format="bgr24") for field in played]
+    assert_all_protected(
+        *(
+            [np.roll(each, 18 - 12 * number, axis=1) for number, each in enumerate(clip)]
+            for clip in (before, read_clip(output)[0])
+        ),
+        noise=8,
+    )
+    assert report_of(output)["frames_without_face"] == 0
 
 
 @pytest.mark.parametrize("result", [".mp4", ".mkv", ".webm", ".ts", ".flv", ".avi"])

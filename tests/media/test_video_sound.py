@@ -27,7 +27,7 @@ def test_g711_is_converted_and_stays_in_step(tmp_path, result):
     ("suffix", "sound", "result"),
     [
         (".avi", ("pcm_mulaw", 8000), ".mp4"),
-        (".mkv", ("adpcm_ima_wav", 8000), ".mp4"),
+        (".avi", ("adpcm_ima_wav", 8000), ".mp4"),
         (".mkv", ("pcm_s16le", 44100), ".ts"),
         (".mp4", ("aac", 16000), ".webm"),
     ],

@@ -9,6 +9,7 @@ from clips import (
     numbers_of,
     passed_through,
     record,
+    refusal,
     times_of,
     tones_of,
 )
@@ -27,11 +28,19 @@ def in_step(*times):
 @pytest.mark.parametrize(
     ("source", "result"), [(".mp4", ".mp4"), (".mp4", ".webm"), (".mkv", ".mp4"), (".mp4", ".ts")]
 )
-def test_a_held_last_frame_is_held(tmp_path, source, result):
+@pytest.mark.parametrize("codec", [("libx264", "yuv420p"), ("libx265", "yuv420p10le")])
+def test_a_held_last_frame_is_held(tmp_path, codec, source, result):
     def hold(packet, number):
         packet.duration = 3000 if number == 9 else 40
 
-    path = record(tmp_path / f"in{source}", numbered(10), options={"bf": "0"}, retime=hold)
+    path = record(
+        tmp_path / f"in{source}",
+        numbered(10),
+        codec[0],
+        pixels=codec[1],
+        options={"bf": "0"},
+        retime=hold,
+    )
     output = passed_through(path, result)
     assert duration_of(output) == pytest.approx(3.36, abs=0.045 if result == ".ts" else 0.001)
     assert times_of(output)[:10] == steady(10)
@@ -85,17 +94,18 @@ def test_joined_recordings_follow_each_other(tmp_path, starts, result):
     assert tones_of(output) == in_step(0.2, 0.6, 1.0)
 
 
-def test_joined_recordings_may_differ_in_sound_and_numbering(tmp_path):
+def test_joined_recordings_may_differ_in_sound(tmp_path):
     first = record(tmp_path / "1.ts", numbered(10), sound=AAC)
-    second = record(
-        tmp_path / "2.ts",
-        numbered(10, 10),
-        sound=("aac", 32000),
-        muxer={"mpegts_start_pid": "400"},
-    )
+    second = record(tmp_path / "2.ts", numbered(10, 10), sound=("aac", 32000))
     output = passed_through(joined(tmp_path / "in.ts", first, second), ".mp4")
     assert numbers_of(frames_of(output)) == list(range(20))
     assert tones_of(output) == in_step(0.2, 0.6)
+
+
+def test_a_joined_recording_whose_streams_are_renumbered_is_not_lost_unnoticed(tmp_path, capsys):
+    first = record(tmp_path / "1.ts", numbered(10))
+    second = record(tmp_path / "2.ts", numbered(10), muxer={"mpegts_start_pid": "400"})
+    assert "separately" in refusal(joined(tmp_path / "in.ts", first, second), capsys)
 
 
 def test_joined_program_streams(tmp_path):

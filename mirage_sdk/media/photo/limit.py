@@ -20,6 +20,12 @@ def check_pixel_count(pixels: int) -> None:
         raise InputError(_too_large(f"{pixels // 10**6}"))
 
 
+def check_avif_against_pillow(pixels: int) -> None:
+    """Pillow gives an AVIF half of its limit, and past that says only that decoding failed."""
+    if Image.MAX_IMAGE_PIXELS is not None and pixels > Image.MAX_IMAGE_PIXELS // 2:
+        raise Image.DecompressionBombError
+
+
 def _too_large(megapixels: str) -> str:
     return (
         f"it has {megapixels} megapixels and the limit is {MAX_PIXELS // 10**6}; "

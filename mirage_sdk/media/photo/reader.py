@@ -13,7 +13,11 @@ from PIL import ExifTags, Image
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
 from mirage_sdk.media.photo.cut_jpeg import open_cut_jpeg
-from mirage_sdk.media.photo.limit import check_pixel_count, within_our_limit
+from mirage_sdk.media.photo.limit import (
+    check_avif_against_pillow,
+    check_pixel_count,
+    within_our_limit,
+)
 from mirage_sdk.media.photo.viewing import (
     ColourTags,
     colour_chunks_of,
@@ -68,6 +72,8 @@ def _read(path: Path) -> Photo:
         # An MPO's further pictures are previews, depth maps or gain maps of the same face.
         count = 1 if photo.format == "JPEG" else getattr(image, "n_frames", 1)
         check_pixel_count(image.width * image.height * count)
+        if photo.format == "AVIF":
+            check_avif_against_pillow(image.width * image.height)
         _read_viewing_data(image, path, photo)
         photo.cmyk, pixels = image.mode == "CMYK", 0
         animated = count > 1 and photo.format not in ("TIFF", "HEIF")

@@ -18,10 +18,12 @@ from mirage_sdk.media.video.tracks import (
     fraction,
     shown_pixels,
 )
+from mirage_sdk.media.video.unfinished_hevc import LastGroup
 
 UNFINISHED = "its last frame is unfinished and was left out"
 _TAIL = 2  # packets that an unfinished frame can take up, one for each field
-_WITHOUT_PLAYING_TIMES = ("asf", "avi")  # they time frames in the order in which they are stored
+WITHOUT_PLAYING_TIMES = ("asf", "avi")  # they time frames in the order in which they are stored
+_WITHOUT_FRAME_LENGTHS = ("hevc", "mpeg", "mpegts")
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own ignore the alpha plane
 
 
@@ -40,6 +42,8 @@ class VideoDecoder:
         self._aspect = fraction(stream.sample_aspect_ratio) or Fraction(1)
         # A ratio in the container overrides the codec's, which may change at any key frame.
         self._codec_aspect = fraction(stream.codec_context.sample_aspect_ratio)
+        is_blind = self._decoder.name == "hevc" and self._format in _WITHOUT_FRAME_LENGTHS
+        self._group = LastGroup(self._decoder.extradata) if is_blind and not source.live else None
         self._held: deque[Any] = deque()
         self._stored_times: deque[int | None] = deque()
         self._numbers = itertools.count()
@@ -47,9 +51,11 @@ class VideoDecoder:
 
     def push(self, packet: Any) -> Iterator[Item]:
         """The frames that are ready. A file's last packets wait for `end_recording`."""
-        if self._untimed or self._format in _WITHOUT_PLAYING_TIMES:
+        if self._untimed or self._format in WITHOUT_PLAYING_TIMES:
             packet.pts = next(self._numbers)  # only to know its frame by
         self._held.append(packet)
+        if self._group:
+            self._group.add(packet)
         if len(self._held) <= (0 if self._source.live else _TAIL):
             return
         packet = self._held.popleft()
@@ -67,7 +73,8 @@ class VideoDecoder:
         tail, frames = [*self._held], []
         self._held.clear()
         order = [packet.pts for packet in tail]
-        whole_packets = len(tail) - (cut and any(packet.is_corrupt for packet in tail))
+        is_short = cut and any(packet.is_corrupt for packet in tail)
+        whole_packets = len(tail) - bool(is_short or (self._group and self._group.is_unfinished()))
         for position, packet in enumerate([*tail[:whole_packets], None]):
             decoded, failed = self._decode(packet)
             frames += decoded
@@ -98,7 +105,7 @@ class VideoDecoder:
             self._started |= packet.is_keyframe
             if not self._started and not self._source.live:
                 self._source.note("it starts between key frames, where nothing can be shown")
-            if self._format in _WITHOUT_PLAYING_TIMES:
+            if self._format in WITHOUT_PLAYING_TIMES:
                 self._stored_times.append(packet.dts)
         try:
             frames, failed = self._decoder.decode(packet), False
@@ -116,7 +123,7 @@ class VideoDecoder:
             self._codec_aspect, self._aspect = aspect, aspect or Fraction(1)
         check_frame_size(shown_pixels(frame.width, frame.height, self._aspect))
         time = None if self._untimed else frame.pts
-        if self._format in _WITHOUT_PLAYING_TIMES:
+        if self._format in WITHOUT_PLAYING_TIMES:
             time = self._stored_times.popleft() if self._stored_times else None
         ticks = self._tick / self._time_base
         frame.pts = None if time is None else round(time * ticks)

@@ -11,7 +11,7 @@ import av
 
 from mirage_sdk.errors import InputError
 from mirage_sdk.media.video.clock import Clock
-from mirage_sdk.media.video.decoder import UNFINISHED, VideoDecoder
+from mirage_sdk.media.video.decoder import UNFINISHED, WITHOUT_PLAYING_TIMES, VideoDecoder
 from mirage_sdk.media.video.filters import Deinterlacer
 from mirage_sdk.media.video.joins import Joiner
 from mirage_sdk.media.video.tracks import Item, Source, VideoTrack, fraction
@@ -26,7 +26,8 @@ _SLACK_SECONDS, _SLACK_SHARE, _SLACK_FRAMES = 0.5, 0.1, 2.5  # stated lengths ar
 
 def track_of(stream: av.VideoStream) -> VideoTrack:
     """The rate of a stream, and the tick that its frames will be timed in."""
-    rates = map(fraction, (stream.guessed_rate, stream.average_rate))
+    guessed, average = fraction(stream.guessed_rate), fraction(stream.average_rate)
+    rates = [average] if guessed == 2 * average else [guessed, average]  # it may count fields
     rate = next((each for each in rates if 0 < each <= _HIGHEST_RATE), Fraction(25))
     ticks = (fraction(stream.time_base) or WALL_CLOCK).denominator
     return VideoTrack(rate, Fraction(1, ticks * math.ceil(_FEWEST_TICKS / ticks)))
@@ -70,6 +71,7 @@ class _Length:
         self._container, self._source = container, source
         self._format = container.format.name.partition(",")[0]
         self._counts: Counter[int] = Counter()
+        self._positions: dict[int, int] = {}
         self._end = 0.0
         self._whole = True
 
@@ -79,7 +81,10 @@ class _Length:
         try:
             for packet in packets:
                 self._counts[packet.stream.index] += bool(packet.size)
+                self._check_order(packet)
                 self._whole &= not packet.is_corrupt
+                if packet.stream.type == "video" and self._format in WITHOUT_PLAYING_TIMES:
+                    packet.pts = None  # FFmpeg's guess is late by the B-frames
                 if (start := packet.dts if packet.pts is None else packet.pts) is not None:
                     track = self._source.video.get(packet.stream.index)
                     duration = (packet.duration or 0) * fraction(packet.time_base)
@@ -90,6 +95,15 @@ class _Length:
         except av.InvalidDataError as error:
             if self._source.live or self._format != "mov":  # whose index tells what is missing
                 raise InputError(f"it is damaged or cut short near {self._end:.1f} s") from error
+
+    def _check_order(self, packet: Any) -> None:
+        """FFmpeg gives the end of a recording last of all if the next renumbers its streams."""
+        if self._format == "mpegts" and packet.pos is not None:
+            if packet.pos < self._positions.get(packet.stream.index, 0) and not self._source.live:
+                raise InputError(
+                    "it joins recordings of different devices; protect them separately"
+                )
+            self._positions[packet.stream.index] = packet.pos
 
     def check(self) -> None:
         """Refuse a file that lacks more than its last frame."""
@@ -146,8 +160,12 @@ class _VideoLane:
             remaining = self._first_time + round(duration / self._track.time_base) - last.pts
             last.duration = remaining if remaining > 0 else last.duration
         for item in rest:
-            if item is rest[-1]:  # a B-frame is stored before others, which would get its duration
-                item.data.pict_type = av.video.frame.PictureType.P
+            # A held frame must be stored last too, or another would get its duration.
+            if (
+                item is rest[-1]
+                and item.data.duration * self._track.time_base * self._track.rate > 2
+            ):
+                item.data.pict_type = av.video.frame.PictureType.I
             yield from self._deinterlacer.push(item)
         yield from self._deinterlacer.finish()
 

@@ -10,11 +10,12 @@ from mirage_sdk.errors import InputError
 from mirage_sdk.media.video.formats import AVI, MOV, MP4, WEBM, Container
 from mirage_sdk.media.video.frames import FrameShaper, Layout
 from mirage_sdk.media.video.tracks import LARGE_FRAME_PIXELS, VideoTrack, fraction
-from mirage_sdk.media.video.viewing import add_video_stream, encoder_parameters
+from mirage_sdk.media.video.viewing import add_described_stream, encoder_parameters
 
 _OPTIONS = {
-    "libx264": {"crf": "18", "preset": "veryfast"},
-    "libx265": {"crf": "18", "preset": "veryfast"},
+    "libx264": {"crf": "18", "preset": "veryfast", "forced-idr": "1"},
+    "libx265": {"crf": "18", "preset": "veryfast", "forced-idr": "1"},
+    "libsvtav1": {"crf": "20", "preset": "10"},
     "libvpx-vp9": {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"},
 }
 _LIVE_KEY_FRAME_INTERVAL = 30
@@ -30,14 +31,16 @@ class VideoEncoder:
         self, output: Any, container: Container, track: VideoTrack, shaper: FrameShaper, live: bool
     ) -> None:
         self._container, self._live, self._side_data = container, live, shaper.side_data
-        self._codec = "libx264" if shaper.bits == 8 else "libx265"  # HDR players expect HEVC
-        self._codec = "libvpx-vp9" if container == WEBM else self._codec
+        # Above 8 bits, players expect HEVC, and the VP9 encoder in PyAV's wheels does not go.
+        codecs = ("libvpx-vp9", "libsvtav1") if container == WEBM else ("libx264", "libx265")
+        self._codec = codecs[shaper.bits > 8]
         self._rate = track.rate
         self._tick = 1 / track.rate if container == AVI else track.time_base
         self._global_header = bool(output.format.flags & av.format.Flags.global_header.value)
-        self.stream = add_video_stream(output, self._codec, track.rate, shaper.side_data)
+        self.stream = add_described_stream(output, self._codec, shaper.side_data)
+        self.stream = self.stream or output.add_stream(self._codec, track.rate)
         self.stream.time_base = self._tick
-        self._encoder: Any = self.stream.codec_context
+        self._encoder: Any = None
         self._layout: Layout | None = None
         self._new_header: bytes | None = None
         self._durations: dict[int, int] = {}  # by time, of the frames that the encoder holds
@@ -48,10 +51,13 @@ class VideoEncoder:
         """The packets that are ready after this frame."""
         packets = []
         if self._layout is None:
-            self._open(layout)
+            header = self.stream.codec_context
+            self._open(layout, header if header.is_encoder else None)
+            if not header.is_encoder:
+                self._describe(header, layout)
+                header.extradata = self._encoder.extradata
         elif layout != self._layout:
             packets = self._timed(self._encoder.encode(None))
-            self._encoder = av.CodecContext.create(self._codec, "w")
             self._open(layout)
             self._new_header = self._encoder.extradata
         ticks = fraction(frame.time_base) / self._tick
@@ -73,16 +79,20 @@ class VideoEncoder:
                 packets = self.encode(frame, self._layout)
         return packets + self._timed(self._encoder.encode(None))
 
-    def _open(self, layout: Layout) -> None:
-        encoder, self._layout = self._encoder, layout
-        encoder.width, encoder.height, encoder.pix_fmt = layout.width, layout.height, layout.format
-        encoder.time_base, encoder.framerate, encoder.bit_rate = self._tick, self._rate, 0
-        encoder.sample_aspect_ratio = layout.pixel_aspect
-        encoder.flags = _GLOBAL_HEADER if self._global_header else 0
+    def _describe(self, context: Any, layout: Layout) -> None:
+        context.width, context.height, context.pix_fmt = layout.width, layout.height, layout.format
+        context.framerate, context.sample_aspect_ratio = self._rate, layout.pixel_aspect
         for name, value in layout.tags.items():
-            setattr(encoder, name, value)
+            setattr(context, name, value)
         if self._codec == "libx265" and self._container in (MP4, MOV):
-            encoder.codec_tag = "hvc1"  # Apple's players refuse the default tag
+            context.codec_tag = "hvc1"  # Apple's players refuse the default tag
+
+    def _open(self, layout: Layout, encoder: Any = None) -> None:
+        self._layout, self._encoder = layout, None  # freed before the next one takes its memory
+        encoder = self._encoder = encoder or av.CodecContext.create(self._codec, "w")
+        self._describe(encoder, layout)
+        encoder.time_base, encoder.bit_rate = self._tick, 0
+        encoder.flags = _GLOBAL_HEADER if self._global_header else 0
         no_delay = self._live or layout.width * layout.height > LARGE_FRAME_PIXELS
         encoder.thread_type = "SLICE" if no_delay else "AUTO"
         encoder.thread_count = _MOST_THREADS if (os.cpu_count() or 1) > _MOST_THREADS else 0
@@ -93,7 +103,10 @@ class VideoEncoder:
         options = dict(_OPTIONS[self._codec])
         if self._live:
             options["g"] = str(_LIVE_KEY_FRAME_INTERVAL)
-        if self._container == WEBM:
+        if self._codec == "libsvtav1":
+            os.environ.setdefault("SVT_LOG", "1")  # its only way to print errors alone
+            return options | ({"svtav1-params": "pred-struct=1:lp=1"} if no_delay else {})
+        if self._codec == "libvpx-vp9":
             return options | ({"lag-in-frames": "0"} if no_delay else {})
         # Each key frame states its size, so that a player can seek across a change of it.
         parameters = ["repeat-headers=1", *encoder_parameters(self._side_data, self._codec)]

@@ -67,7 +67,7 @@ class FrameShaper:
             frame = self._filtered("alpha", frame, [("premultiply", "inplace=1")])
             self.flattened = True
         size = frame.width, frame.height
-        if self._container == WEBM and aspect != 1:  # VP9 has no pixel aspect
+        if self._container == WEBM and aspect != 1:  # its codecs have no pixel aspect
             size = round(frame.width * max(aspect, 1)), round(frame.height / min(aspect, 1))
             aspect = Fraction(1)
         frame, tags = _converted(frame, size, pixel_format)
@@ -75,7 +75,8 @@ class FrameShaper:
             # A vertical flip alone returns rows of negative stride, so they are copied.
             frame = self._filtered("turn", frame, [*self._turn, ("copy", None)])
             aspect = 1 / aspect if self._turn[0][0] == "transpose" else aspect
-        if odd and chroma == "420" and self._container != WEBM:
+        is_vp9 = self._container == WEBM and self.bits == 8
+        if (frame.width % 2 or frame.height % 2) and chroma == "420" and not is_vp9:
             frame = _made_even(frame)
         frame.make_writable()
         for name, value in tags.items():

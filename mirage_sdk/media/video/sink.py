@@ -9,7 +9,7 @@ from mirage_sdk.media.video.encoder import VideoEncoder
 from mirage_sdk.media.video.formats import MP4, Container
 from mirage_sdk.media.video.frames import FrameShaper, Layout
 from mirage_sdk.media.video.sound import SoundWriter, encoder_for
-from mirage_sdk.media.video.tracks import Item, Source, fraction
+from mirage_sdk.media.video.tracks import Item, Source, VideoTrack, fraction
 
 _MAX_EARLY_ITEMS = 10_000
 _MUXER_OPTIONS = {
@@ -43,8 +43,8 @@ class VideoSink:
         """Take a protected frame."""
         if index not in self._video:
             track = self._source.video[index]
-            if fraction(frame.time_base) != track.time_base:  # each field has become a frame
-                track = track._replace(rate=2 * track.rate)
+            if (tick := fraction(frame.time_base)) != track.time_base:  # fields have become frames
+                track = VideoTrack((1 / (frame.duration * tick)).limit_denominator(1001), tick)
             self._video[index] = VideoEncoder(
                 self._output, self.container, track, shaper, self._source.live
             )

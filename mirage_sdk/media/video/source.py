@@ -53,7 +53,7 @@ def without_secrets(name: str) -> str:
 
 def open_file(path: Path) -> Source:
     """A file in which any damage but an unfinished last frame is an error."""
-    # Joined transport streams may number their streams differently, and the later would be lost.
+    # Joined transport streams may renumber their streams, and the later would be lost unnoticed.
     options = {"format_whitelist": DEMUXERS, "merge_pmt_versions": "1"}
     demuxer = "mjpeg" if path.suffix.lower() in MOTION_JPEG_SUFFIXES else None  # looks like a photo
     reopen = functools.partial(

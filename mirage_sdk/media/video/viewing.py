@@ -11,7 +11,12 @@ from av.sidedata.sidedata import SideDataContainer, Type
 from mirage_sdk.media.video.filters import Filters
 
 SideData = Mapping[str, bytes]  # FFmpeg's structures, by the name of their type
-_SAMPLE_ENTRIES = {"libx264": b"avc1", "libx265": b"hvc1", "libvpx-vp9": b"vp09"}
+_SAMPLE_ENTRIES = {
+    "libx264": b"avc1",
+    "libx265": b"hvc1",
+    "libvpx-vp9": b"vp09",
+    "libsvtav1": b"av01",
+}
 _STEREO_MODES = {1: 2, 2: 1}  # side by side and top and bottom: from FFmpeg's number to MP4's
 _EQUIRECTANGULAR, _CUBEMAP, _TILE = 0, 1, 2
 _CHROMATICITY_UNITS, _LIGHT_UNITS = 50_000, 10_000
@@ -25,8 +30,7 @@ def side_data_of(frame: av.VideoFrame) -> SideData:
         (frame,) = Filters(frame, steps).run(frame)
     container: Any = SideDataContainer
     entries = container(frame)
-    listed = (entries[position] for position in range(len(entries)))
-    return {entry.type.name: bytes(entry) for entry in listed}
+    return {kind.name: bytes(data) for kind in Type if (data := entries.get(kind)) is not None}
 
 
 def _scaled(data: bytes, count: int, units: int, skip: int = 0) -> list[int]:
@@ -98,10 +102,13 @@ def _boxes(side_data: SideData) -> bytes:
     return boxes
 
 
-def add_video_stream(output: Any, codec: str, rate: Any, side_data: SideData) -> Any:
-    """A stream to encode into, whose header will hold what a player needs of `side_data`."""
+def add_described_stream(output: Any, codec: str, side_data: SideData) -> Any:
+    """A stream with no encoder, whose header will hold what a player needs of `side_data`.
+
+    None if a player needs nothing of it.
+    """
     if not (boxes := _boxes(side_data)):
-        return output.add_stream(codec, rate)
+        return None
     # PyAV gives a stream side data only from a template, so one is made: an MP4 with no frames.
     entry = _box(_SAMPLE_ENTRIES[codec], struct.pack(">6xH16x2H50x", 1, 16, 16), boxes)
     media = _box(
@@ -111,6 +118,4 @@ def add_video_stream(output: Any, codec: str, rate: Any, side_data: SideData) ->
         _box(b"minf", _box(b"stbl", _box(b"stsd", struct.pack(">4xI", 1), entry))),
     )
     with av.open(io.BytesIO(_box(b"moov", _box(b"trak", media))), "r", "mov") as empty:
-        stream = output.add_stream_from_template(empty.streams.video[0], opaque=False)
-    stream.codec_context.framerate = rate
-    return stream
+        return output.add_stream_from_template(empty.streams.video[0], opaque=True)
