@@ -18,6 +18,7 @@ from mirage_sdk.media.plan import Job, may_be_photo, plan
 from mirage_sdk.media.results import digest_of, recall, remember, remove_stale, result_file
 from mirage_sdk.media.video.protect import protect_video
 from mirage_sdk.media.video.source import open_file
+from mirage_sdk.protection.contract import Effort
 from mirage_sdk.protector import Protector
 
 
@@ -95,7 +96,7 @@ def protect_file(
     protector: Protector,
     source: str | os.PathLike[str],
     folder: str | os.PathLike[str],
-    effort: str = "thorough",
+    effort: Effort = "thorough",
 ) -> Outcome:
     """What `mirage protect SOURCE -o FOLDER/` does for one file, with the protector's own key.
 

@@ -1,6 +1,7 @@
 """Makes recordings of many kinds, and reads results as a player would."""
 
 import json
+import struct
 from fractions import Fraction
 
 import av
@@ -72,6 +73,18 @@ def record(path, images, codec="libx264", sound=None, start=0, tone=0.2, **extra
 
 def joined(path, *parts):
     path.write_bytes(b"".join(part.read_bytes() for part in parts))
+    return path
+
+
+def with_box(path, parents, kind, body):
+    """Add a box to the last of `parents` in an MP4 of one track, whose index is at its end."""
+    data, box = bytearray(path.read_bytes()), struct.pack(">I4s", 8 + len(body), kind) + body
+    start = data.rindex(b"moov") - 4
+    for parent in parents:
+        start = data.index(parent, start) - 4
+        (size,) = struct.unpack_from(">I", data, start)
+        struct.pack_into(">I", data, start, size + len(box))
+    path.write_bytes(data[: start + size] + box + data[start + size :])
     return path
 
 

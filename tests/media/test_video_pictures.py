@@ -1,6 +1,5 @@
 """As a player shows the result, its faces are changed and it looks like the original."""
 
-import struct
 from fractions import Fraction
 
 import av
@@ -18,6 +17,7 @@ from clips import (
     record,
     report_of,
     times_of,
+    with_box,
 )
 
 from helpers import PORTRAIT, read_clip
@@ -95,6 +95,15 @@ def test_each_frame_keeps_its_own_size(tmp_path, codec, pixels, result):
     assert [(frame.width, frame.height) for frame in frames] == sizes
     assert numbers_of(frames) == list(range(12))
     assert times_of(output) == [40 * number for number in range(12)]
+    if result in (".mp4", ".mkv", ".webm"):
+        with av.open(str(output)) as player:
+            for number in (5, 1, 9):
+                player.seek(40_000 * number + 10_000)
+                frame = next(player.decode(video=0))
+                assert ((frame.width, frame.height), *numbers_of([frame])) == (
+                    sizes[number],
+                    number - 1,
+                )
 
 
 def test_a_face_is_protected_after_the_shape_and_aspect_change(tmp_path):
@@ -172,14 +181,8 @@ def test_a_360_degree_stereo_clip_keeps_its_projection(tmp_path, result):
         b"<GSpherical:ProjectionType>equirectangular</GSpherical:ProjectionType>"
         b"<GSpherical:StereoMode>top-bottom</GSpherical:StereoMode>"
     )
-    box = struct.pack(">I4s", 24 + len(xml), b"uuid")
-    box += bytes.fromhex("ffcc8263f8554a938814587a02521fdd") + xml
-    data = bytearray((path := record(tmp_path / "in.mp4", numbered(4))).read_bytes())
-    for kind in (b"moov", b"trak"):
-        start = data.rindex(kind) - 4
-        (size,) = struct.unpack_from(">I", data, start)
-        struct.pack_into(">I", data, start, size + len(box))
-    path.write_bytes(data[: start + size] + box + data[start + size :])
+    body = bytes.fromhex("ffcc8263f8554a938814587a02521fdd") + xml
+    path = with_box(record(tmp_path / "in.mp4", numbered(4)), [b"moov", b"trak"], b"uuid", body)
     output = passed_through(path, result)
     before, after = (side_data_of(frames_of(each)[0]) for each in (path, output))
     assert (after["SPHERICAL"], after["STEREO3D"]) == (before["SPHERICAL"], before["STEREO3D"])

@@ -62,6 +62,39 @@ def test_sound_between_and_after_edits_is_not_written(tmp_path, codec):
         output.unlink()
 
 
+def test_sound_that_is_trimmed_only_at_its_end_is_still_copied(tmp_path):
+    path = record(tmp_path / "in.mov", numbered(25), sound=("aac", 48000), tone=0.45)
+    path.write_bytes(with_edits(path.read_bytes(), [(0, 0.4)]))
+    output = passed_through(path)
+    assert tones_of(output, ignore_editlist="1") == []
+    assert report_of(output)["notes"] == []
+
+
+@pytest.mark.parametrize("result", [".mp4", ".mkv", ".ts"])
+def test_amr_is_converted(tmp_path, result):
+    # Not every FFmpeg encodes AMR, but any 31 bytes after this first one make 20 ms of it.
+    (tmp_path / "in.amr").write_bytes(b"#!AMR\n" + (b"\x3c" + bytes(range(31))) * 20)
+    parts = record(tmp_path / "in.mov", numbered(10)), tmp_path / "in.amr"
+    path = tmp_path / "in.3gp"
+    with (
+        av.open(str(parts[0])) as video,
+        av.open(str(parts[1])) as sound,
+        av.open(str(path), "w") as target,
+    ):
+        streams = [
+            target.add_stream_from_template(each.streams[0], opaque=True) for each in (video, sound)
+        ]
+        for source, stream in zip((video, sound), streams, strict=True):
+            for packet in filter(lambda each: each.size, source.demux()):
+                packet.stream = stream
+                target.mux(packet)
+    output = passed_through(path, result)
+    assert sound_codec_of(output) == "aac"
+    with av.open(str(output)) as container:
+        seconds = sum(frame.samples / frame.rate for frame in container.decode(audio=0))
+    assert seconds == pytest.approx(0.4, abs=0.05)
+
+
 def with_edits(data, edits, scales=None):
     """A MOV, whose index is at its end, that shows only each (start, duration) in seconds."""
     scales, result = {} if scales is None else scales, b""

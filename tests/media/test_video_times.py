@@ -69,6 +69,43 @@ def test_a_bad_timestamp_moves_no_other_frame(tmp_path, suffix, strays, error):
     assert numbers_of(frames_of(output)) == list(range(15))
 
 
+def with_times_moved(path, stream_id, numbers, seconds):
+    """Change times in a transport stream's bytes, as no muxer would write them."""
+    data, start = bytearray(path.read_bytes()), -1
+    for number in range(max(numbers) + 1):
+        start = data.index(bytes([0, 0, 1, stream_id]), start + 1)
+        fields = [start + 9, start + 14][: 1 + bool(data[start + 7] & 0x40)]
+        for at in fields if number in numbers else []:
+            old = int.from_bytes(data[at : at + 5], "big")  # 3, 15 and 15 bits, each with a marker
+            time = (old >> 33 & 7) << 30 | (old >> 17 & 0x7FFF) << 15 | old >> 1 & 0x7FFF
+            time += 90_000 * seconds
+            new = (time >> 30) << 33 | (time >> 15 & 0x7FFF) << 17 | (time & 0x7FFF) << 1
+            data[at : at + 5] = (old & 0xF100010001 | new).to_bytes(5, "big")
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize("seconds", [3600, -50])
+@pytest.mark.parametrize(
+    ("stream_id", "number"), [(0xE0, 0), (0xE0, 1), (0xE0, 6), (0xE0, 14), (0xC0, 0), (0xC0, 1)]
+)
+def test_a_stray_packet_anywhere_in_picture_or_sound(tmp_path, stream_id, number, seconds):
+    muxer = {"pes_payload_size": "0"}  # a time for each audio packet
+    path = record(tmp_path / "in.ts", numbered(15), sound=AAC, start=100, muxer=muxer)
+    output = passed_through(with_times_moved(path, stream_id, [number], seconds), ".mp4")
+    assert times_of(output) == steady(15)
+    assert frames_of(output)[0].time == 0
+    assert tones_of(output) == in_step(0.2)
+    assert duration_of(output) == pytest.approx(0.6, abs=0.03)
+
+
+def test_a_clock_that_is_set_between_key_frames_loses_no_frame(tmp_path):
+    path = record(tmp_path / "in.ts", numbered(15), start=100)
+    output = passed_through(with_times_moved(path, 0xE0, range(7, 15), 3600), ".mp4")
+    assert numbers_of(frames_of(output)) == list(range(15))
+    assert times_of(output) == steady(15)
+
+
 @pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
 @pytest.mark.parametrize("result", [".mp4", ".avi"])
 def test_b_frames_in_avi_are_not_late(tmp_path, codec, result):

@@ -36,7 +36,7 @@ class Clock:
         if not self._held or (time := self._held[0].data.pts) is None:
             return False
         if self._last is None:
-            return abs(time) > self._pause
+            return bool(abs(time) > self._pause)
         return not self._last < time <= self._last + self._pause
 
     def _release(self) -> Item:

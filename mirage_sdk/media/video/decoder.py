@@ -2,6 +2,7 @@
 people, so none goes on: a live source loses it, and a file is refused."""
 
 import itertools
+import struct
 from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
@@ -44,6 +45,9 @@ class VideoDecoder:
         self._codec_aspect = fraction(stream.codec_context.sample_aspect_ratio)
         is_blind = self._decoder.name == "hevc" and self._format in _WITHOUT_FRAME_LENGTHS
         self._group = LastGroup(self._decoder.extradata) if is_blind and not source.live else None
+        # A container may hide the frame's edges. PyAV tells from version 19 on.
+        crop = getattr(stream.codec_context, "coded_side_data", {}).get("frame_cropping")
+        self._crop = crop and struct.unpack_from("<4I", crop)
         self._held: deque[Any] = deque()
         self._stored_times: deque[int | None] = deque()
         self._numbers = itertools.count()
@@ -118,6 +122,9 @@ class VideoDecoder:
         return named, failed
 
     def _item(self, frame: av.VideoFrame) -> Item:
+        if self._crop:
+            frame.crop_top, frame.crop_bottom, frame.crop_left, frame.crop_right = self._crop
+            frame.apply_cropping(unaligned=True)
         aspect = fraction(self._decoder.sample_aspect_ratio)
         if frame.key_frame and aspect != self._codec_aspect:
             self._codec_aspect, self._aspect = aspect, aspect or Fraction(1)

@@ -158,7 +158,7 @@ class _VideoLane:
         if rest and duration and self._first_time is not None:
             last = rest[-1].data
             remaining = self._first_time + round(duration / self._track.time_base) - last.pts
-            last.duration = remaining if remaining > 0 else last.duration
+            last.duration = max(last.duration, remaining)
         for item in rest:
             # A held frame must be stored last too, or another would get its duration.
             if (
@@ -186,10 +186,13 @@ class _AudioLane:
 
     def __init__(self, stream: av.AudioStream, source: Source, decode: bool) -> None:
         self._source, self._decode = source, decode
-        self._index = stream.index
+        self._index, self._shown = stream.index, False
         self._clock: Clock | None = None
 
     def push(self, packet: Any, joined: bool) -> Iterator[Item]:
+        if packet.is_discard and self._shown and not self._decode:
+            return  # it lies past the end of an edit list
+        self._shown |= not packet.is_discard
         try:
             parts = packet.decode() if self._decode else [packet]
         except av.FFmpegError:

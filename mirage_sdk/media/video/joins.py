@@ -11,6 +11,7 @@ from mirage_sdk.media.video.tracks import fraction
 
 _SAMPLE = 5  # packets whose median time is trusted, so that two bad ones mean nothing
 _LONGEST_PAUSE = 10  # seconds; as for FFmpeg, a longer one in a broadcast format is a join
+_LONGEST_REORDER = 1  # seconds by which a frame may be shown before one that is stored earlier
 _PADDING_PACKETS = 2  # an audio encoder adds up to one before the sound and one after it
 _FILE_LOOKAHEAD, _LIVE_LOOKAHEAD = 500, 30
 
@@ -29,6 +30,12 @@ def _shown_at(packet: Any) -> Fraction:
 
 def _is_timed(packet: Any) -> bool:
     return (packet.dts is not None or packet.pts is not None) and not packet.is_discard
+
+
+def _shift(packet: Any, seconds: Fraction) -> None:
+    ticks = round(seconds / fraction(packet.time_base))
+    packet.pts = None if packet.pts is None else packet.pts + ticks
+    packet.dts = None if packet.dts is None else packet.dts + ticks
 
 
 class Joiner:
@@ -62,6 +69,9 @@ class Joiner:
 
     def __iter__(self) -> Iterator[tuple[Any, bool]]:
         """Each packet, and whether it starts another recording in its stream."""
+        if self._may_leap:
+            for index in self._streams:
+                self._mend_first_time(index)
         self._newest_offset = self._offset_of_next_recording(at_start=True)
         self._offsets = dict.fromkeys(self._streams, self._newest_offset)
         while (packet := next(self._upcoming(), None)) is not None:
@@ -70,16 +80,14 @@ class Joiner:
             if joined:
                 self._follow(packet)
             self._ahead.popleft()
-            ticks = round(self._offsets[index] / fraction(packet.time_base))
-            packet.pts = None if packet.pts is None else packet.pts + ticks
-            packet.dts = None if packet.dts is None else packet.dts + ticks
+            _shift(packet, self._offsets[index])
             if _is_timed(packet):
                 if self._is_overlapping_padding(packet):
                     continue
                 self._ends[index].append(_shown_at(packet) + self._duration(packet))
                 if packet.dts is not None:
                     self._times[index].append(_decoded_at(packet))
-            yield packet, joined
+            yield packet, joined and packet.is_keyframe
 
     def _upcoming(self) -> Iterator[Any]:
         """The next packets, which are read only when asked for, and stay in line."""
@@ -96,6 +104,14 @@ class Joiner:
     def _duration(self, packet: Any) -> Fraction:
         usual = self._frame_seconds.get(packet.stream.index, Fraction(0))
         return _seconds(packet, packet.duration or 0) or usual
+
+    def _mend_first_time(self, index: int) -> None:
+        """Every other time is counted from it, so it must not be a stray."""
+        sample = list(itertools.islice(self._upcoming_of(index), 3))
+        if len(sample) == 3 and all(each.dts is not None for each in sample):
+            first, second, third = map(_decoded_at, sample)
+            if abs(second - first) > _LONGEST_PAUSE > abs(third - second):
+                _shift(sample[0], 2 * second - third - first)
 
     def _is_jump(self, time: Fraction, since: Fraction) -> bool:
         latest = max(median_low(ends) for ends in self._ends.values() if ends)
@@ -157,10 +173,16 @@ class Joiner:
             for packet in upcoming:  # the rest of the last recording
                 time = last if packet.dts is None else _decoded_at(packet) + offset
                 if packet.dts is not None and self._is_jump(time, last):
+                    if not packet.is_keyframe:  # the same recording, whose clock was set
+                        step = self._duration(packet)
+                        return last + step - _decoded_at(packet), step
                     upcoming = itertools.chain([packet], upcoming)
                     break
                 last = time
                 ends.append(_shown_at(packet) + offset + self._duration(packet))
         if not (first := list(itertools.islice(upcoming, _SAMPLE))):
             return None
-        return max(ends, default=0) - min(map(_shown_at, first)), self._duration(first[0])
+        starts = [_shown_at(packet) for packet in first]
+        earliest = min(starts[0], median_low(starts)) - _LONGEST_REORDER
+        start = min(each for each in starts if each >= earliest)
+        return max(ends, default=0) - start, self._duration(first[0])

@@ -1,6 +1,7 @@
 """Copies an audio stream where that plays right, and converts it where it does not."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
@@ -21,26 +22,33 @@ def uncopyable_sound(container: Any, indices: Collection[int]) -> set[int]:
     joinable = container.format.flags & av.format.Flags.ts_discont.value
     if not joinable and "mov" not in container.format.name:
         return set()
-    found: set[int] = set()
-    formats: dict[int, object] = {}
-    shown: set[int] = set()
     for stream in container.streams:
         if stream.index not in indices:
             stream.discard = av.stream.Discard.all
-    try:
+    found: set[int] = set()
+    formats: dict[int, object] = {}
+    started: set[int] = set()
+    paused: set[int] = set()
+    with suppress(av.InvalidDataError):  # reading it in earnest will say where
         for packet in container.demux([container.streams[index] for index in indices]):
             index = packet.stream.index
             if joinable:
-                heard = _format_of(packet)
-                found |= {index} if heard and formats.setdefault(index, heard) != heard else set()
-            elif packet.size:
-                priming = 0 if _is_pcm(packet.stream) else _PRIMING_PACKETS * packet.duration
-                if packet.pts < -priming or (packet.is_discard and index in shown):
+                if (heard := _format_of(packet)) and formats.setdefault(index, heard) != heard:
                     found.add(index)
-                shown |= set() if packet.is_discard else {index}
-    except av.InvalidDataError:
-        pass  # reading it in earnest will say where
+            elif packet.size:
+                if _hides_sound(packet) or (index in paused and not packet.is_discard):
+                    found.add(index)
+                if not packet.is_discard:
+                    started.add(index)
+                elif index in started:
+                    paused.add(index)
     return found
+
+
+def _hides_sound(packet: Any) -> bool:
+    if _is_pcm(packet.stream):
+        return bool(packet.pts < 0 or packet.has_sidedata("skip_samples"))
+    return bool(packet.pts < -_PRIMING_PACKETS * packet.duration)
 
 
 def _format_of(packet: Any) -> tuple[int, int] | None:
