@@ -138,6 +138,8 @@ def _protect_live(options: argparse.Namespace, outcomes: list[Outcome]) -> None:
         show = stack.enter_context(closing(Preview(stop))).show if options.preview else id
         try:
             source = open_live(options.inputs[0])
+            if not (source.live or options.effort):  # a file on a server
+                protector = protector.with_effort("thorough")
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
             print("Running. Ctrl-C stops.", file=sys.stderr, flush=True)

@@ -1,5 +1,6 @@
 """Live input, from servers that these tests start on loopback."""
 
+import functools
 import http.server
 import json
 import shutil
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 
 import cv2
 import pytest
+from clips import numbered, record, tones_of
 
 from helpers import PORTRAIT, assert_only_face_changed, mirage, read_clip
 from mirage_sdk import Stream
@@ -134,3 +136,17 @@ def test_preview_window(camera):
         "--preview",
     ]
     assert "Altered 1 face" in subprocess.check_output(command, text=True)
+
+
+def test_a_file_on_a_server_loses_no_frame_and_keeps_what_its_edit_hides_hidden(tmp_path):
+    muxer = {"movflags": "faststart"}
+    record(tmp_path / "in.mov", numbered(25), sound=("aac", 48000), start=-0.4, muxer=muxer)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/in.mov"
+        status = mirage("protect", url, "-o", tmp_path / "out.mov", "--keep-faceless")
+        server.shutdown()
+    assert status == 0
+    assert len(read_clip(tmp_path / "out.mov")[0]) == 15
+    assert tones_of(tmp_path / "out.mov", ignore_editlist="1") == []

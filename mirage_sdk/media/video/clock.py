@@ -40,13 +40,13 @@ class Clock:
         return not self._last < time <= self._last + self._pause
 
     def _release(self) -> Item:
-        item = self._held.popleft()
+        doubtful, item = self._is_doubtful(), self._held.popleft()
         data, last = item.data, -math.inf if self._last is None else self._last
         data.duration = data.duration or self._step
         later = [time for each in self._held if (time := each.data.pts) is not None and time > last]
         if data.pts is None:
             data.pts = self._expected
-        elif data.pts <= last or 2 * sum(time <= data.pts for time in later) > len(later):
+        elif doubtful and (data.pts <= last or 2 * sum(t <= data.pts for t in later) > len(later)):
             data.duration = min(data.duration, self._step)
             data.pts = self._place_before(min(later, default=None))
         if later and later[0] > data.pts:

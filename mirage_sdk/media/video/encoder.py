@@ -63,7 +63,9 @@ class VideoEncoder:
         ticks = fraction(frame.time_base) / self._tick
         wanted = round((frame.pts or 0) * ticks)
         if (self._last_pts - wanted) * self._tick > _LONGEST_PUSH:
-            raise InputError("its frame rate varies too much for AVI; write a .mp4 or .mkv file")
+            raise InputError(
+                f"its frames' times cannot be kept in {self._container.muxer}; write another format"
+            )
         self._last_pts, self._last_frame = max(wanted, self._last_pts + 1), frame
         frame.duration = self._durations[self._last_pts] = max(round(frame.duration * ticks), 1)
         frame.pts, frame.time_base = self._last_pts, self._tick

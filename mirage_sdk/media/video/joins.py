@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from fractions import Fraction
-from statistics import median_low
+from statistics import median_high, median_low
 from typing import Any
 
 from mirage_sdk.media.video.tracks import fraction
@@ -114,7 +114,7 @@ class Joiner:
                 _shift(sample[0], 2 * second - third - first)
 
     def _is_jump(self, time: Fraction, since: Fraction) -> bool:
-        latest = max(median_low(ends) for ends in self._ends.values() if ends)
+        latest = max(median_high(ends) for ends in self._ends.values() if ends)
         return time <= since or (self._may_leap and time > latest + _LONGEST_PAUSE)
 
     def _starts_again(self, packet: Any) -> bool:
