@@ -3,6 +3,7 @@
 python benchmarks/video_protection.py YUNET.onnx JUDGE.onnx CLIP...
 """
 
+import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +18,7 @@ from mirage_sdk.evaluation.recognizer import Recognizer, similarities
 from mirage_sdk.imaging.geometry import align, cut
 
 MIN_FACE = 32
-EXPOSED_RMS = 2  # grey levels of change on the aligned face; a protected one has about 7
+EXPOSED_RMS = 1  # grey levels of change on the aligned face; a protected one has about 5
 SWEEP_FRAMES = 24
 
 
@@ -38,13 +39,25 @@ def labelled_frames(
             yield frame, faces
 
 
-def measure(
-    frames: list[tuple[Array, list[Face]]], target: Protector | Stream, judge: Recognizer
-) -> list[str]:
+def after_h264(frames: list[Array]) -> list[Array]:
+    """The frames after a trip through x264 at its default quality."""
+    height, width = (side // 2 * 2 for side in frames[0].shape[:2])
+    with av.open(file := io.BytesIO(), "w", "h264") as container:
+        stream = container.add_stream("libx264", 25, {"preset": "veryfast"})
+        stream.height, stream.width = height, width
+        for frame in frames:
+            even = np.ascontiguousarray(frame[:height, :width])
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "bgr24")))
+        container.mux(stream.encode())
+    with av.open(io.BytesIO(file.getvalue()), "r", "h264") as container:
+        return [frame.to_ndarray(format="bgr24") for frame in container.decode(video=0)]
+
+
+def measure(frames: list[tuple[Array, list[Face]]], stream: Stream, judge: Recognizer) -> list[str]:
     """Frames with an exposed face; then flicker and cosines for each frame's largest face."""
     exposed, changes, embeddings = 0, [], []
-    for frame, faces in frames:
-        result = target.protect(frame)
+    results = [stream.protect(frame) for frame, _ in frames]
+    for (frame, faces), result, encoded in zip(frames, results, after_h264(results), strict=True):
         if not faces:
             continue
         faces = sorted(faces, key=lambda face: -face.size)
@@ -52,7 +65,9 @@ def measure(
         crops = [cut(difference, align(face.landmarks)) for face in faces]
         exposed += any(np.sqrt(np.mean(crop**2)) < EXPOSED_RMS for crop in crops)
         changes.append(crops[0])
-        embeddings.append(judge.embed([judge.crop(f, faces[0].landmarks) for f in (frame, result)]))
+        embeddings.append(
+            judge.embed([judge.crop(f, faces[0].landmarks) for f in (frame, encoded)])
+        )
     if len(changes) < 2:
         return ["-"] * 4
     clean, protected = np.stack(embeddings, axis=1)
@@ -67,9 +82,10 @@ def main(yunet_path: Path, judge_path: Path, *clips: Path) -> None:
     protector, rows = Protector(key="benchmark"), []
     for clip in clips:
         plain, barred = (list(labelled_frames(clip, yunet, bar)) for bar in (False, True))
-        rows.append([clip.name, "protect", *measure(plain, protector, judge)])
-        rows.append([clip.name, "stream", *measure(plain, protector.stream(), judge)])
-        rows.append([clip.name, "stream, bar", *measure(barred, protector.stream(), judge)])
+        thorough = protector.with_effort("thorough")
+        rows.append([clip.name, "realtime", *measure(plain, protector.stream(), judge)])
+        rows.append([clip.name, "realtime, bar", *measure(barred, protector.stream(), judge)])
+        rows.append([clip.name, "thorough", *measure(plain, thorough.stream(), judge)])
     print_table(["clip", "how", "exposed", "flicker", "cosine, frame", "cosine, clip mean"], rows)
 
 

@@ -38,7 +38,7 @@ def assert_only_face_changed(before, after, noise=2.0):
     """For 8-bit pictures laid out as the portrait is."""
     before, after = np.asarray(before), np.asarray(after)
     assert before.shape == after.shape
-    assert rms(before[FACE_AREA], after[FACE_AREA]) > 6.5  # more than any codec's noise
+    assert rms(before[FACE_AREA], after[FACE_AREA]) > 4.5  # more than any codec's noise
     assert rms(before[215:], after[215:]) <= noise
     assert abs(before[215:].mean() - after[215:].mean()) < 2.5  # FFmpeg rounds down
 

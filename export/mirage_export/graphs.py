@@ -40,12 +40,11 @@ class Deployed(nn.Module):
         self.requires_grad_(False).eval()
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        output: Tensor
         if not isinstance(self.network, Generator):
-            output = self.network(*inputs)
-            return output
+            result: Tensor = self.network(*inputs)
+            return result
         bgr, z, *strength = inputs
-        output = self.network(as_rgb(bgr).to(self._dtype), z.to(self._dtype))[0]
+        output: Tensor = self.network(as_rgb(bgr).to(self._dtype), z.to(self._dtype))[0]
         if not strength:
             return output
         return (output * (strength[0] * 255)[:, None, None, None]).flip(1).permute(0, 2, 3, 1)

@@ -61,8 +61,8 @@ def write_recognizer(guide: Guide, path: Path) -> None:
     )
     weight, bias = guide.project.weight.flatten(1), guide.project(shift).flatten()
     x = graph.add("Gemm", x, weight, bias, transB=1)
-    shapes = ("rgb", ["N", 3, CROP_SIZE, CROP_SIZE]), (x, ["N", len(bias)])
-    rgb, embedding = (helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes)
+    rgb = helper.make_tensor_value_info("rgb", TensorProto.FLOAT, ["N", 3, CROP_SIZE, CROP_SIZE])
+    embedding = helper.make_tensor_value_info(x, TensorProto.FLOAT, ["N", len(bias)])
     model = helper.make_model(
         helper.make_graph(graph.nodes, "guide", [rgb], [embedding], graph.weights),
         ir_version=8,

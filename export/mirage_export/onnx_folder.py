@@ -108,7 +108,8 @@ def export(
     with atomic_folder(output) as partial:
         for precision, traced in forms.items():
             graphs |= {ModelFolder.graph_name(x, precision): graph(x, precision) for x in traced}
-        folder, differences = ModelFolder.write(partial, graphs, details), {}
+        folder = ModelFolder.write(partial, graphs, details)
+        differences: dict[tuple[Network, Precision], float] = {}
         for precision in get_args(Precision):
             backend = OnnxRuntimeBackend(folder, "cpu", precision)
             found = self_check.compare(backend, in_pytorch, precision, forms[precision])

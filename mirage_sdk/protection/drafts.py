@@ -18,7 +18,7 @@ _WELL_LIT = 70  # an adversary would brighten a darker face, so the guide is sho
 _MOST_BRIGHTENING = 16
 # By the frame's pixels for each of the crop's. A small face loses the fine part of a change and
 # shows little of the rest, while a large portrait shows everything.
-_SCALES, _ROOM = (0.3, 0.45, 0.7, 1.5, 3.0), (2.0, 1.5, 1.1, 1.0, 0.9)
+_SCALES, _ROOM = (0.2, 0.3, 0.45, 0.7, 1.5, 3.0), (1.9, 1.6, 1.3, 1.1, 1.0, 0.95)
 _LEAST_AMOUNT, _MOST_AMOUNT = 0.75, 1.25
 # A cosine falls by about this much for each unit of amount.
 _COSINE_PER_AMOUNT = 1.0
@@ -89,11 +89,13 @@ def step(
     """Move each draft away from its identity and toward `lure`. Returns their cosines before it."""
     identities = np.stack([draft.identity for draft in drafts])
     controls = [_controls(*pair, rate) for pair in zip(drafts, sights, strict=True)]
+    # The step's penalty grows faster with the amount, and alone would take back any added room.
+    urgency = np.array([[each.amount] for each in controls], np.float32)
     output = backend.run(
         "step",
         np.stack([sight.crop for sight in sights]),
         np.stack([draft.state for draft in drafts]),
-        identities - lure,
+        (identities - lure) * urgency,
         np.array([astuple(each) for each in controls], np.float32),
     )
     for draft, row in zip(drafts, output, strict=True):

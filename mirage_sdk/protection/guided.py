@@ -12,7 +12,7 @@ from mirage_sdk.protection.contract import Effort, Settings, Subject, Verdict, c
 from mirage_sdk.protection.drafts import Draft, Sight, step
 
 WEAK_COSINE = 0.15  # docs/weights.md shows how often a judge still matches above and below it
-_LURE = 0.4  # the pull toward z. Without it, two protected photos would match each other.
+_LURE = 0.8  # the pull toward z. Without it, two protected photos would match each other.
 _OTHER_PERSON_COSINE = 0.2  # below it, a track has passed to someone else
 _IDENTITY_MEMORY = 0.8  # an adversary averages a clip, so a stream flees the average too
 _FOLLOWING_RATE = 0.15  # faster would flicker
@@ -30,9 +30,9 @@ class Schedule:
 
 
 SCHEDULES: dict[Effort, Schedule] = {
-    "realtime": Schedule((0.9, 0.7, 0.5, 0.3), goal=-0.2, following_steps=2, corrections=1),
+    "realtime": Schedule((0.6, 0.5, 0.4, 0.3), goal=-0.1, following_steps=2, corrections=1),
     "thorough": Schedule(
-        tuple(np.linspace(0.7, 0.12, 20).tolist()), goal=-0.3, following_steps=16, corrections=1
+        tuple(np.linspace(0.6, 0.12, 16).tolist()), goal=-0.15, following_steps=16, corrections=1
     ),
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from helpers import PORTRAIT, assert_protected_alike, mirage, scene
+from helpers import PORTRAIT, assert_protected_alike, mirage, rms, scene
 from mirage_sdk import BackendError, ModelError, Protector, build_engine
 from mirage_sdk.backends.tensorrt.engines import cache_root
 
@@ -36,7 +36,7 @@ def test_steady_frames_allocate_nothing_and_send_little(fake):
 def test_more_faces_than_the_profile_holds_are_split(fake, protector):
     crops = np.stack([PORTRAIT[60 + shift :, 70:][:112, :112] for shift in range(19)])
     with Protector("tensorrt", key="test") as engine:
-        assert np.abs(engine.protect_crops(crops) - 1.0 * protector.protect_crops(crops)).max() <= 2
+        assert rms(engine.protect_crops(crops), protector.protect_crops(crops)) < 0.5
 
 
 def test_many_frame_sizes_keep_few_graphs(fake):

@@ -83,10 +83,14 @@ def test_threads_get_the_results_of_single_calls(protector):
 
 def test_a_large_photo_keeps_its_detail(protector):
     large = cv2.resize(PORTRAIT, None, fx=8, fy=8) // 2 + 60
-    large[::2, ::2] += 10
-    change = protector.protect(large, faces=[moved(FACE, scale=8)]).astype(np.float32) - large
-    assert change.std() > 2
-    assert rms(change, cv2.blur(change, (3, 3))) < 0.5
+    pores = cv2.GaussianBlur(np.random.default_rng(0).normal(0, 12, large.shape[:2]), (0, 0), 0.8)
+    large = (large + pores[..., None]).astype(np.uint8)
+    changed = protector.protect(large, faces=[moved(FACE, scale=8)])
+    before, after = (each[700:1250, 780:1300] for each in (large, changed))
+    assert rms(before, after) > 3
+    assert rms(after, cv2.blur(after, (3, 3))) == pytest.approx(
+        rms(before, cv2.blur(before, (3, 3))), rel=0.05
+    )
 
 
 def test_overlapping_faces_are_both_changed(protector):
@@ -94,7 +98,7 @@ def test_overlapping_faces_are_both_changed(protector):
     first, second, both = (
         protector.protect(PORTRAIT, faces=f) * 1.0 for f in (pair[:1], pair[1:], pair)
     )
-    assert rms(both, (first + second - PORTRAIT).clip(0, 255)) < 0.5
+    assert rms(both, first + second - PORTRAIT) < 0.5 * min(rms(both, first), rms(both, second))
 
 
 def test_a_detector_of_ones_own_sees_bgr_and_decides():

@@ -1,6 +1,4 @@
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,11 +9,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from helpers import FACE, PORTRAIT, ROOT, mirage, rms
 from mirage_export import onnx_folder
 from mirage_export.graphs import Deployed
+from mirage_export.guide_recognizer import write_recognizer
 from mirage_sdk import Protector
 from mirage_sdk.backends.model_folder import SHIPPED, ModelFolder
 from mirage_sdk.backends.self_check import TOLERANCES, difference, probe_inputs
 from mirage_sdk.evaluation.recognizer import Recognizer, similarities
 from mirage_sdk.imaging.geometry import CROP_LANDMARKS
+from mirage_train.weights import load_network
 
 
 def test_export_gives_a_folder_that_protects_as_the_shipped_one(protector, tmp_path):
@@ -38,19 +38,20 @@ def test_export_gives_a_folder_that_protects_as_the_shipped_one(protector, tmp_p
 
 
 def test_a_model_made_for_ones_own_recognizers_protects_against_them(recognizer, tmp_path):
-    narrow = Path(shutil.copy(recognizer, tmp_path / "shifted.onnx"))
-    layout = {"size": [112, 112], "landmarks": (CROP_LANDMARKS * 1.1 - 8).tolist()}
-    narrow.with_suffix(".json").write_text(json.dumps(layout))
-    assert mirage("export", "--guide", recognizer, narrow, "-o", tmp_path / "model") == 0
-    for judge in map(Recognizer, (recognizer, narrow)):
-        clean, usual, tailored = (
-            judge.embed([judge.crop(photo, FACE.landmarks)])
-            for photo in (
-                PORTRAIT,
-                *(Protector(x, key="k").protect(PORTRAIT) for x in (SHIPPED, tmp_path / "model")),
-            )
-        )
-        assert similarities(clean, tailored) < similarities(clean, usual)
+    write_recognizer(load_network(ROOT / "checkpoints/guide.pt", "guide")[0], tmp_path / "own.onnx")
+    layout = {"size": [112, 112], "landmarks": (CROP_LANDMARKS * 1.04 - 3).tolist()}
+    (tmp_path / "own.json").write_text(json.dumps(layout))
+    paths = tmp_path / "own.onnx", recognizer
+    assert mirage("export", "--guide", *paths, "-o", tmp_path / "model") == 0
+    frame, (face,) = Protector(tmp_path / "model", key="k").process(PORTRAIT, faces=[FACE])
+    cosines = [
+        similarities(
+            *(each.embed([each.crop(x, FACE.landmarks)]) for x in (PORTRAIT, frame))
+        ).item()
+        for each in map(Recognizer, paths)
+    ]
+    assert cosines[0] < 0.3
+    assert face.cosine == pytest.approx(np.mean(cosines), abs=0.05)
 
 
 def test_export_fails_if_a_graph_differs_from_pytorch(tmp_path, monkeypatch, capsys):

@@ -14,7 +14,7 @@ _MIN_WIDTH = 16
 def has_bf16(device: torch.device) -> bool:
     """Whether the device computes in BF16 without emulating it."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(False)
+        return bool(torch.cuda.is_bf16_supported(False))
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 

@@ -10,7 +10,8 @@ _SIZE = (CROP_SIZE, CROP_SIZE)
 _PIXELS = np.dstack(np.meshgrid(*[np.arange(CROP_SIZE, dtype=np.float32)] * 2))
 
 
-def _smooth_noise(cells: int, channels: int, random: np.random.Generator) -> Array:
+def _smooth_noise(cell_range: tuple[int, int], channels: int, random: np.random.Generator) -> Array:
+    cells = int(random.integers(*cell_range))
     noise = random.standard_normal((cells, cells, channels), np.float32)
     return cv2.resize(noise, _SIZE, interpolation=cv2.INTER_CUBIC).reshape(*_SIZE, channels)
 
@@ -25,7 +26,7 @@ def _one_face(stored_crops: Array, random: np.random.Generator) -> Array:
     x, y = (len(stored) - 1) / 2 + random.normal(0, 1.2, 2)
     side, roll = CROP_SIZE * random.normal(1, 0.03), random.normal(0, 0.03)
     placement = square_placement(x, y, side, roll, CROP_SIZE).astype(np.float32)
-    flow = _smooth_noise(random.integers(4, 11), 2, random) * random.uniform(0, 1.3)
+    flow = _smooth_noise((4, 11), 2, random) * random.uniform(0, 1.3)
     return _moved(stored, transform(_PIXELS, placement) + flow).astype(np.float32)
 
 
@@ -35,9 +36,9 @@ def invented_face(stored_crops: Array, random: np.random.Generator) -> Array:
     if random.random() < 0.65:  # a few thousand people are too few to learn identity from
         other = _one_face(stored_crops, random)
         other *= (face[40:100, 30:82].mean((0, 1)) + 5) / (other[40:100, 30:82].mean((0, 1)) + 5)
-        share = 0.5 + _smooth_noise(random.integers(3, 7), 1, random) * random.uniform(0.2, 1.2)
+        share = 0.5 + _smooth_noise((3, 7), 1, random) * random.uniform(0.2, 1.2)
         face += (other - face) * share.clip(0, 1)
-    face *= 1 + _smooth_noise(random.integers(6, 48), 1, random) * random.uniform(0, 0.06)
+    face = face + face * _smooth_noise((6, 48), 1, random) * random.uniform(0, 0.06)
     return _photographed(face, random)
 
 
@@ -55,7 +56,8 @@ def _photographed(face: Array, random: np.random.Generator) -> Array:
         face = cv2.GaussianBlur(face, (0, 0), random.uniform(0.4, 1.0))
     elif random.random() < 0.4:  # resampling twice has left the rest softer than real crops are
         face = cv2.addWeighted(face, 1.8, cv2.GaussianBlur(face, (0, 0), 0.8), -0.8, 0)
-    return face.clip(0, 255)
+    clipped: Array = face.clip(0, 255)
+    return clipped
 
 
 def pushed_face(face: Array, gradient: Array, random: np.random.Generator) -> Array:
@@ -66,7 +68,8 @@ def pushed_face(face: Array, gradient: Array, random: np.random.Generator) -> Ar
 
     def field(per_channel: Array, sigma: float) -> Array:
         smooth = cv2.GaussianBlur((per_channel * gradient).sum(2), (0, 0), sigma)
-        return (smooth / (smooth.std() + 1e-20)).clip(-3, 3)
+        unit: Array = (smooth / (smooth.std() + 1e-20)).clip(-3, 3)
+        return unit
 
     size = random.uniform(0.3, 1)
     slopes = (cv2.Sobel(face, -1, *order) for order in ((1, 0), (0, 1)))

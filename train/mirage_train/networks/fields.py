@@ -168,7 +168,8 @@ class Fields(nn.Module):
         """
         right, down, gain = motion.split(1, 1)
         shading = canvas.light * (gain if softening is None else softening @ gain @ softening.mT)
-        return canvas.rgb + canvas.across * right + canvas.down * down + shading
+        cost: Tensor = canvas.rgb + canvas.across * right + canvas.down * down + shading
+        return cost
 
     def visibility(self, canvas: Canvas, motion: Tensor, changed: Tensor) -> Tensor:
         """For each face: the squared change, and its edges over the detail that hides them."""

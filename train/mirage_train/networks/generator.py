@@ -1,6 +1,6 @@
 """The MIRAGE generator: from an aligned face and a pseudo-identity z to a change of that face."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -36,7 +36,7 @@ class GeneratorShape:
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> "GeneratorShape":
         """The inverse of `dataclasses.asdict`."""
-        return cls(**stored | {"looks": stored["looks"] and Looks(**stored["looks"])})
+        return replace(cls(**stored), looks=stored["looks"] and Looks(**stored["looks"]))
 
 
 class EdgeShifter(nn.Module):

@@ -14,10 +14,10 @@ Attributes = dict[str, Any]
 
 
 class Call(NamedTuple):
-    """One use of an operator. An input that the graph leaves out is None."""
+    """One use of an operator. Pad's and Clip's further inputs are plain numbers."""
 
     attributes: Attributes
-    inputs: Sequence[Any]
+    inputs: Sequence[Tensor]
     output: Tensor
 
 
@@ -166,7 +166,7 @@ def _pad(attributes: Attributes, x: Tensor, pads: Sequence[int], fill: float = 0
 
 
 def _pad_backward(call: Call, _: int, gradient: Tensor) -> Tensor:
-    x, pads = call.inputs[:2]
+    x, pads = call.inputs[0], [int(pad) for pad in call.inputs[1]]
     if (mode := call.attributes.get("mode", b"constant").decode()) == "constant":
         return functional.pad(gradient, [-pad for pad in _last_axis_first(pads)])
     rows, columns = (

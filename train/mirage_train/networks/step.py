@@ -12,7 +12,7 @@ from mirage_sdk.imaging.geometry import CROP_SIZE
 from mirage_train.networks.fields import Canvas, Fields, gaussian_rows
 from mirage_train.networks.surrogate import Surrogate
 
-_MOMENTUM = 0.7
+_MOMENTUM = 0.5
 _GRADIENT_SCALE = 256  # lifts the recognizers' gradients out of FP16's subnormal range
 _SHARP = 0.3  # a Gaussian this narrow leaves a pixel as it is
 _MOST_TURN = 3  # px by which a recognizer's rows may slant in our crop; the slant is ignored

@@ -58,7 +58,8 @@ class GeneratorTask(Task):
     def _changes(self, crops: Array, key: str) -> Array:
         original, z = self.rgb(crops), self.tensor(pseudo_identity(key)).expand(len(crops), -1)
         change = self.network.changed(original, self.network(original, z)[0]) - original
-        return change.permute(0, 2, 3, 1).flip(-1).cpu().numpy() * 255
+        levels: Array = change.permute(0, 2, 3, 1).flip(-1).cpu().numpy() * 255
+        return levels
 
     def figures(self) -> dict[str, float]:
         changes = self._changes(self._data.spread(64), "first")

@@ -94,7 +94,7 @@ class GuideTask(Task):
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizers = [MuonAdamW(self.parameters(), self.learning_rate, weight_decay=0.02)]
         self._labeller = ThreadPoolExecutor(
-            1, initializer=torch.set_flush_denormal, initargs=[True]
+            1, initializer=torch.set_flush_denormal, initargs=(True,)
         )
         self._next: Future[_Labelled] | None = None
         self._last: tuple[Array, Tensor] | None = None  # faces, and the input that they became
