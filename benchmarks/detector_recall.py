@@ -20,7 +20,7 @@ from mirage_sdk.arrays import Array
 from mirage_sdk.backends.choose import open_backend
 from mirage_sdk.cli.common import print_table
 from mirage_sdk.detection.finder import Finder
-from mirage_sdk.evaluation.photos import list_photos, read_photo
+from mirage_sdk.evaluation.photos import list_photos, read_still
 from mirage_sdk.faces import overlaps
 from mirage_sdk.imaging.geometry import cut, square_placement, transform
 
@@ -74,7 +74,7 @@ class Posed(NamedTuple):
 def read_scenes(folder: Path, long_side: int) -> list[Scene]:
     scenes = []
     for name, labelled in json.loads((folder / "faces.json").read_bytes()).items():
-        photo = read_photo(folder / name)
+        photo = read_still(folder / name)
         scale = long_side / max(photo.shape)
         photo = cv2.resize(photo, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         scenes.append((photo, np.array([face["box"] for face in labelled]) * scale))
@@ -125,7 +125,7 @@ def central_face(photo: Array, detect: Detect) -> Face | None:
 
 
 def posed(paths: list[Path], teacher: Detect, span: float, degrees: float) -> Iterator[Posed]:
-    for index, photo in enumerate(map(read_photo, paths)):
+    for index, photo in enumerate(map(read_still, paths)):
         if face := central_face(photo, teacher):
             roll = np.radians(degrees) * (-1) ** index
             placement = square_placement(*face.centre, face.size * span, roll, 480)
@@ -157,7 +157,7 @@ def scene_figures(small: list[Scene], large: list[Scene], detect: Detect) -> dic
 def portrait_figures(folders: Sequence[Path], detect: Detect, teacher: Detect) -> dict[str, str]:
     figures = {}
     for folder in folders:
-        found = [bool(central_face(read_photo(path), detect)) for path in list_photos(folder)]
+        found = [bool(central_face(read_still(path), detect)) for path in list_photos(folder)]
         figures[folder.name] = f"{np.mean(found):.1%} of {len(found)}"
     for name, pose in POSES.items() if folders else ():
         views = posed(list_photos(folders[0])[:POSED_PORTRAITS], teacher, *pose)

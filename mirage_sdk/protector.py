@@ -1,6 +1,7 @@
 """The Protector: frame -> detect -> align -> make the change -> render."""
 
 import copy
+import logging
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -26,7 +27,7 @@ from mirage_sdk.protection.guided import Guided
 from mirage_sdk.protection.one_pass import OnePass
 from mirage_sdk.stream import FrameProtector, Result, Stream
 
-__all__ = ["Protector", "Result", "Stream"]  # pickles from 0.4.0 look for all three here
+__all__ = ["Protector", "Result", "Stream"]  # pickles from 0.4.0 look for Result here
 
 _SMALLEST_MIN_FACE = 8
 _CROPS_AT_ONCE = 64  # each takes about 1 MB while it is being refined
@@ -113,7 +114,7 @@ class Protector(FrameProtector):
     def stream(self) -> Stream:
         """An object for one camera or clip, which follows faces from frame to frame."""
         tracker = Tracker(self._finder, self._min_face, self._thorough)
-        return Stream(self.pixel_format, tracker, self._changer, self._settings)
+        return Stream(self.pixel_format, tracker, self._changer, self._settings, self.stream)
 
     def find_faces(self, picture: Picture, any_orientation: bool = False) -> list[Face]:
         """The faces of a picture. `any_orientation` also looks sideways and upside down."""
@@ -131,7 +132,10 @@ class Protector(FrameProtector):
         return protect_faces(self._changer, self._settings, picture, faces, [None] * len(faces))[0]
 
     def protect_crops(self, crops: Array) -> Array:
-        """Protect Nx112x112x3 uint8 faces, aligned as for ArcFace, in pixel_format's order."""
+        """Protect Nx112x112x3 uint8 faces, aligned as for ArcFace, in pixel_format's order.
+
+        Weak faces are logged by their index. `process` gives each face's verdict.
+        """
         check_uint8(crops)
         if crops.shape[1:] != (CROP_SIZE, CROP_SIZE, 3):
             raise InputError(
@@ -140,8 +144,12 @@ class Protector(FrameProtector):
             )
         result, rgb = crops.copy(), self.pixel_format.startswith("rgb")
         subjects = [Subject(PackedPicture(crop, rgb), np.eye(2, 3)) for crop in result]
+        weak: list[int] = []
         for start in range(0, len(subjects), _CROPS_AT_ONCE):
-            self._changer.protect(subjects[start : start + _CROPS_AT_ONCE], self._settings)
+            part = self._changer.protect(subjects[start : start + _CROPS_AT_ONCE], self._settings)
+            weak += [index for index, verdict in enumerate(part, start) if verdict.weak]
+        if weak:
+            logging.getLogger("mirage_sdk").warning("Only weakly protected: crops %s.", weak)
         return result
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """The array interface that a Protector and its streams share, and the stream itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mirage_sdk.arrays import Array
@@ -50,11 +50,21 @@ class Stream(FrameProtector):
     """Protects the frames of one camera, in order. `Protector.stream` makes one."""
 
     def __init__(
-        self, pixel_format: PixelFormat, tracker: Tracker, changer: Changer, settings: Settings
+        self,
+        pixel_format: PixelFormat,
+        tracker: Tracker,
+        changer: Changer,
+        settings: Settings,
+        renew: Callable[[], "Stream"],
     ) -> None:
         self.pixel_format = pixel_format
         self._tracker, self._changer, self._settings = tracker, changer, settings
         self._memories: dict[int, Any] = {}  # by track
+        self._renew = renew
+
+    def __reduce__(self) -> tuple[Callable[[], "Stream"], tuple[()]]:
+        """A copy follows no face yet, so its first frame is searched at every turn."""
+        return self._renew, ()
 
     def protect_picture(self, picture: Picture, faces: Sequence[Face] | None = None) -> list[Face]:
         tracks = self._tracker.update(picture, None if faces is None else checked_faces(faces))

@@ -1,5 +1,6 @@
 """`mirage export`: trained networks to a checked, versioned model folder."""
 
+import json
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -80,10 +81,19 @@ def export(
     """
     ready_made = len(guide) == 1 and (guide[0] / MANIFEST).exists()
     networks, origins = load_networks(generator, detector, () if ready_made else guide)
+    (shape,) = (each.shape for each in networks.values() if isinstance(each, Generator))
     graphs: dict[str, bytes] = {}
-    if ready_made and "field_generator" in networks:
-        if "step" not in (source := ModelFolder(guide[0])).networks:
-            raise ModelError(f"{guide[0]} has no guide. Leave out --guide to use the shipped one.")
+    if ready_made and (shape.looks or guide[0] != SHIPPED):
+        source = ModelFolder(guide[0])
+        if not shape.looks or "step" not in source.networks:
+            raise ModelError(f"Either {guide[0]} has no guide, or {generator} can use none.")
+        if source.manifest["generator_shape"]["looks"] != json.loads(
+            json.dumps(asdict(shape.looks))
+        ):
+            raise ModelError(
+                f"The step in {guide[0]} was made for other limits than the generator in "
+                f"{generator}. Pass the guide's checkpoint as --guide."
+            )
         names = (x for x in source.hashes if x.startswith(("guide.fp", "step.fp")))
         graphs = {name: source.read(name) for name in names}
         origins["guide"] = source.manifest["provenance"]["guide"]
@@ -98,7 +108,6 @@ def export(
 
     forms: dict[Precision, list[Network]] = {"fp32": [*networks], "fp16": [*networks]}
     forms["int8"] = ["scanner"]
-    (shape,) = (each.shape for each in networks.values() if isinstance(each, Generator))
     tools = {name: version(name) for name in ("mirage-sdk", "torch", "onnx")}
     details = {
         "opset": OPSET,

@@ -178,6 +178,9 @@ def _announce(outcome: Outcome) -> None:
             f"weak: the built-in guide still finds {counted(outcome.weak_faces, 'face')} too like "
             f"the original{where if outcome.frames > 1 else ''}"
         )
+    if outcome.frames_with_lost_face:
+        lost = counted(outcome.frames_with_lost_face, "frame")
+        notes.append(f"a face was lost in {lost}, where only its expected place was changed")
     if outcome.dropped_frames:
         notes.append(f"dropped {counted(outcome.dropped_frames, 'frame')} to keep up")
     if outcome.dropped_streams and outcome.output:

@@ -27,7 +27,8 @@ def register(commands: common.Commands) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Tell whether a recognizer still matches each face of a protected photo."""
-    from mirage_sdk.evaluation.verification import compare, read_still
+    from mirage_sdk.evaluation.photos import read_still
+    from mirage_sdk.evaluation.verification import compare
 
     if (threshold := options.threshold) is not None and not -1 < threshold < 1:
         raise InputError(f"--threshold is a cosine, between -1 and 1; got {threshold}.")

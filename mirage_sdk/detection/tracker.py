@@ -20,12 +20,12 @@ HOLD_FRAMES = 30
 GUESSES_FOR_EACH_DOUBTFUL_FIND = 5  # a hand that once looked like a face is soon let go
 # The turn that a real-time frame glances at. Each comes round in 0.4 s at 15 frames a second.
 _GLANCES = (), (1,), (), (2,), (), (3,)
-_SAME_FACE_OVERLAP = 0.25
+_SAME_FACE_OVERLAP = 0.25  # a face may move by over half its width between frames
 _FOLLOW_PRIOR = np.array([1.0])  # a place that just held a face needs less proof than a new one
 _JITTER = 0.03  # of the face's size; any larger move is real and is followed at once
-_THUMBNAIL = (64, 36)
-_CUT_LEVELS, _CUT_SHARE = 16, 0.4
-_LOOK_SIZE = 16
+_THUMBNAIL = (64, 36)  # coarse enough to average noise away
+_CUT_LEVELS, _CUT_SHARE = 16, 0.4  # a person who moves changes less of the picture
+_LOOK_SIZE = 16  # px; too few to show noise, or landmarks that jitter
 _SAME_LOOK = 0.88  # a correlation: frames of a clip gave over 0.92, and 99% of strangers under 0.86
 
 

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-import cv2
-import numpy as np
+from PIL import UnidentifiedImageError
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
+from mirage_sdk.imaging.pictures import PackedPicture
+from mirage_sdk.media.photo.protect import as_light
+from mirage_sdk.media.photo.reader import FORMATS, read_photo
 
-_SUFFIXES = {".avif", ".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_SUFFIXES = FORMATS.keys() - {".apng", ".gif"}  # which are mostly animations
 
 
 def list_photos(folder: Path) -> list[Path]:
@@ -23,10 +25,15 @@ def list_photos(folder: Path) -> list[Path]:
     return paths
 
 
-def read_photo(path: Path) -> Array:
-    """The photo, upright, as HxWx3 uint8 BGR."""
-    data = np.fromfile(path, np.uint8)
-    photo = cv2.imdecode(data, cv2.IMREAD_COLOR) if data.size else None
-    if photo is None:
-        raise InputError(f"{path} cannot be decoded as a photo. Remove or replace it.")
-    return photo
+def read_still(path: Path) -> Array:
+    """A photo of one page, upright, as uint8 BGR."""
+    try:
+        photo = read_photo(path)
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path} is not a photo. For a video, save a frame of it.") from error
+    except (InputError, OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+    if len(photo.pages) > 1:
+        raise InputError(f"{path} has {len(photo.pages)} pictures. Save one of them on its own.")
+    with as_light(photo.pages[0], photo.cmyk) as pixels:
+        return PackedPicture(pixels, rgb=True).bgr()

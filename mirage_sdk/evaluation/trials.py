@@ -10,7 +10,7 @@ from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
 from mirage_sdk.evaluation import quality
 from mirage_sdk.evaluation.experiments import Experiment, Shot, posted
-from mirage_sdk.evaluation.photos import read_photo
+from mirage_sdk.evaluation.photos import read_still
 from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_sdk.faces import Face, FaceDetector
 from mirage_sdk.imaging.geometry import cut, square_placement
@@ -43,7 +43,7 @@ class Setting:
 
     def run(self, path: Path, shown: bool = False) -> Trial:
         """Try the face nearest the photo's centre. Only a `shown` trial keeps its pictures."""
-        clean = read_photo(path)
+        clean = read_still(path)
         if (subject := self._central_face(clean)) is None:
             raise InputError(f"The adversary's detector finds no face in {path}. Remove the photo.")
         faces = self.protectors[0].detect(clean)

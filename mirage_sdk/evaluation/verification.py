@@ -1,11 +1,9 @@
 """Whether a recognizer still matches the faces of a photo in its protected copy."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import UnidentifiedImageError
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.detection.finder import Finder
@@ -14,8 +12,6 @@ from mirage_sdk.errors import InputError, ModelError
 from mirage_sdk.evaluation.recognizer import Recognizer, similarities
 from mirage_sdk.faces import Face
 from mirage_sdk.imaging.pictures import PackedPicture
-from mirage_sdk.media.photo.protect import as_light
-from mirage_sdk.media.photo.reader import read_photo
 
 _SAME_LAYOUT = 0.8  # the correlation of two thumbnails
 # As (min_face, thorough): the search that files get, and one for smaller faces that it may miss.
@@ -27,20 +23,6 @@ class Likeness(NamedTuple):
 
     face: Face
     cosine: float
-
-
-def read_still(path: Path) -> Array:
-    """A photo of one page, upright, as uint8 BGR."""
-    try:
-        photo = read_photo(path)
-    except UnidentifiedImageError as error:
-        raise InputError(f"{path} is not a photo. For a video, save a frame of it.") from error
-    except (InputError, OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read: {error}") from error
-    if len(photo.pages) > 1:
-        raise InputError(f"{path} has {len(photo.pages)} pictures. Save one of them on its own.")
-    with as_light(photo.pages[0], photo.cmyk) as pixels:
-        return PackedPicture(pixels, rgb=True).bgr()
 
 
 def compare(

@@ -99,14 +99,20 @@ class PackedPicture(Picture):
         super().__init__(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, pixel_aspect)
         self._rgb = rgb
         colours = self.plane[..., :3] if self.plane.ndim == 3 else self.plane
-        # Cameras often put 10 to 14 bits in the low end of 16.
-        bits = 8 if pixels.dtype == np.uint8 else max(int(colours.max()).bit_length(), 8)
-        self._peak = 2**bits - 1
+        self._peak = self._white = 255
+        if pixels.dtype == np.uint16:
+            # Cameras often put 10 to 14 bits in the low end of 16, and a hot pixel is no guide.
+            without_specks = cv2.erode(colours, np.ones((3, 3), np.uint8))
+            self._peak, self._white = (
+                2 ** max(int(each.max()).bit_length(), 8) - 1 for each in (colours, without_specks)
+            )
         from_bgr = np.eye(3)[:: -1 if rgb else 1] if colours.ndim == 3 else _TO_GREY
-        self._planes = [_Plane(colours, self._zoom, from_bgr * self._peak / 255, 0)]
+        self._planes = [_Plane(colours, self._zoom, from_bgr * self._white / 255, 0)]
 
     def _eight_bit(self, part: Array) -> Array:
-        return part if part.dtype == np.uint8 else cv2.convertScaleAbs(part, alpha=255 / self._peak)
+        return (
+            part if part.dtype == np.uint8 else cv2.convertScaleAbs(part, alpha=255 / self._white)
+        )
 
     def _to_bgr(self, part: Array) -> Array:
         part = self._eight_bit(part)
@@ -143,6 +149,11 @@ class YuvPicture(Picture):
         matrix: ColorMatrix = "bt709",
         pixel_aspect: float = 1.0,
     ) -> None:
+        if matrix not in _RED_AND_BLUE_SHARES or bits not in range(8, 17):
+            raise InputError(
+                f"YUV needs 8 to 16 bits and a matrix among {', '.join(_RED_AND_BLUE_SHARES)}; "
+                f"got {bits!r} and {matrix!r}."
+            )
         dtype = np.dtype(np.uint8 if bits == 8 else np.uint16)
         layout = [plane.shape[2:] for plane in (luma, *chroma)]
         if layout not in ([(), (), ()], [(), (2,)]) or any(
@@ -151,6 +162,11 @@ class YuvPicture(Picture):
             raise InputError(
                 f"{bits}-bit YUV needs {dtype} planes: HxW luma, then U and V or one hxwx2 plane; "
                 f"got {[(plane.shape, str(plane.dtype)) for plane in (luma, *chroma)]}."
+            )
+        if bits > 8 and luma[::8, ::8].max() >= 2**bits:
+            raise InputError(
+                f"The luma has values above {bits} bits. For P010 and its kin, which fill the "
+                "high bits, pass bits=16."
             )
         super().__init__(luma, pixel_aspect)
         self._chroma, self._peak = chroma, 2**bits - 1

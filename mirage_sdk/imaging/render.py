@@ -11,7 +11,7 @@ from mirage_sdk.imaging.geometry import CROP_SIZE, finer, footprint, relative_to
 
 _STRIP_PIXELS = 1 << 16  # keeps the float copies of a huge face small and in cache
 _SMOOTH_FROM_SCALE = 3  # from here, linear interpolation alone would show facets
-_ALIASED_BELOW_SCALE = 0.75
+_ALIASED_BELOW_SCALE = 0.75  # above it, linear interpolation blurs enough
 
 
 @dataclass(frozen=True)

@@ -29,10 +29,14 @@ class Outcome:
     error: str | None = None
     weak_faces: int = 0
     frames_with_weak_face: int = 0
+    frames_with_lost_face: int = 0
     cosines: list[float | None] = field(default_factory=list)  # one for each of `boxes`
     highest_cosine: float | None = None
     notes: list[str] = field(default_factory=list)
     _open_stretches: dict[int, list[float]] = field(default_factory=dict)  # by video stream
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = vars(Outcome("")) | state  # a pickle from 0.4.0 has fewer fields
 
     def count_page(self, faces: Sequence[Face]) -> None:
         """Record a still picture."""
@@ -46,6 +50,7 @@ class Outcome:
         """Record a frame of a clip, with its times in seconds."""
         seen = [face for face in faces if face.score > 0]  # the rest are a tracker's guesses
         self._count(seen)
+        self.frames_with_lost_face += len(seen) < len(faces)
         self.faces = max(self.faces, len(seen))
         self.weak_faces = max(self.weak_faces, sum(face.weak for face in seen))
         if seen:

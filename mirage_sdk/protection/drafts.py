@@ -13,12 +13,14 @@ from mirage_sdk.imaging.geometry import CROP_SIZE, scale_of
 from mirage_sdk.imaging.render import Change, prefilter_sigma
 from mirage_sdk.protection.contract import Subject
 
-_INNER_FACE = np.s_[40:100, 30:82]
+_INNER_FACE = np.s_[40:100, 30:82]  # eyes to mouth, without hair or ground
 _WELL_LIT = 70  # an adversary would brighten a darker face, so the guide is shown it brightened
-_MOST_BRIGHTENING = 16
+_MOST_BRIGHTENING = 16  # beyond it there is only noise to see
+_RESAMPLING_BLUR = 0.2  # frame pixels, from the frame's grid and back
 # By the frame's pixels for each of the crop's. A small face loses the fine part of a change and
 # shows little of the rest, while a large portrait shows everything.
 _SCALES, _ROOM = (0.2, 0.3, 0.45, 0.7, 1.5, 3.0), (1.9, 1.6, 1.3, 1.1, 1.0, 0.95)
+# The guide flatters itself, so no face gets much less; and much more is a caricature.
 _LEAST_AMOUNT, _MOST_AMOUNT = 0.75, 1.25
 # A cosine falls by about this much for each unit of amount.
 _COSINE_PER_AMOUNT = 1.0
@@ -51,7 +53,7 @@ class Sight:
     @property
     def softening(self) -> float:
         """The blur of rendering into the frame and cutting the crop again, in the crop's pixels."""
-        return math.hypot(prefilter_sigma(self.scale), 0.2 / self.scale)
+        return math.hypot(prefilter_sigma(self.scale), _RESAMPLING_BLUR / self.scale)
 
 
 @dataclass

@@ -16,7 +16,8 @@ _LURE = 0.8  # the pull toward z. Without it, two protected photos would match e
 _OTHER_PERSON_COSINE = 0.2  # below it, a track has passed to someone else
 _IDENTITY_MEMORY = 0.8  # an adversary averages a clip, so a stream flees the average too
 _FOLLOWING_RATE = 0.15  # faster would flicker
-_FOLLOWING_STEERING = 0.1
+# The share of a cosine's error that one step corrects: each step's view makes it noisy.
+_STEERING, _FOLLOWING_STEERING = 0.3, 0.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Schedule:
     corrections: int  # how often a face that comes out too close is rendered again, larger
 
 
+# Four steps are the fewest that protect as well as a generator with a louder change does, and
+# past sixteen little is gained. Rates fall, so that the last views do not have the last word.
 SCHEDULES: dict[Effort, Schedule] = {
     "realtime": Schedule((0.6, 0.5, 0.4, 0.3), goal=-0.1, following_steps=2, corrections=1),
     "thorough": Schedule(
@@ -79,7 +82,7 @@ class Guided:
             # Earlier, the cosine is still falling by itself. A face's last word is `_render`'s.
             if len(schedule.rates) / 2 <= index < len(schedule.rates) - 1:
                 for draft, cosine in zip(drafts, cosines.tolist(), strict=True):
-                    draft.steer(0.3 * (cosine - schedule.goal))
+                    draft.steer(_STEERING * (cosine - schedule.goal))
         return drafts
 
     def _follow(

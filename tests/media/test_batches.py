@@ -242,6 +242,7 @@ def test_weak_faces_are_never_reported_as_plainly_altered(roll, monkeypatch, cap
     assert [box[0] > 300 for box in pair["boxes"]] == [each == 0.5 for each in pair["cosines"]]
     assert (clip["status"], clip["frames_with_weak_face"]) == ("weak", 1)
     assert clip["highest_cosine"] == 0.5
+    assert clip["frames_with_lost_face"] >= 1
     assert files("out") == ["a.jpg", "clip.mp4", "trip/b.png"]
     summary, notes = capsys.readouterr()
     weak = clip["weak_faces"] + 1

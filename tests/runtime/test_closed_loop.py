@@ -1,5 +1,7 @@
 """Real protection, as the shipped guide and a recognizer outside the loop see it."""
 
+import pickle
+
 import cv2
 import numpy as np
 import pytest
@@ -108,3 +110,14 @@ def test_a_track_that_passes_to_another_person_starts_afresh(backend):
     stream.protect(PORTRAIT, faces=[FACE])
     stream.protect(other, faces=[FACE])
     assert calls.count("field_generator") == 2
+
+
+def test_weak_crops_are_named(protector, caplog):
+    crop = cut(PORTRAIT, align(FACE.landmarks))
+    protector.protect_crops(np.stack([crop, crop * 0]))
+    assert caplog.messages == ["Only weakly protected: crops [1]."]
+
+
+def test_a_pickled_stream_starts_afresh_with_the_same_key(protector):
+    first = (stream := protector.stream()).protect(PORTRAIT)
+    assert (pickle.loads(pickle.dumps(stream)).protect(PORTRAIT) == first).all()

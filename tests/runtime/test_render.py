@@ -62,3 +62,18 @@ def test_twelve_bits_in_sixteen_are_protected_and_stay_twelve(protector):
 def test_a_wrong_packed_picture_is_refused(pixels):
     with pytest.raises(InputError, match="uint8 or uint16"):
         PackedPicture(pixels)
+
+
+def test_a_hot_pixel_does_not_change_the_result(protector):
+    frames = [PORTRAIT.astype(np.uint16) * 4 for _ in range(2)]
+    frames[1][0, 0] = 65535
+    for frame in frames:
+        protector.protect_picture(PackedPicture(frame), [FACE])
+    assert rms(frames[0][1:], frames[1][1:]) < 1
+
+
+@pytest.mark.parametrize(("options", "cause"), [({"matrix": "bt470"}, "bt709"), ({}, "bits=16")])
+def test_a_wrong_yuv_picture_is_refused(options, cause):
+    luma, chroma = np.full((8, 8), 512 << 6, np.uint16), np.zeros((4, 4, 2), np.uint16)
+    with pytest.raises(InputError, match=cause):
+        YuvPicture(luma, chroma, bits=10, **options)

@@ -68,6 +68,7 @@ def launch(recipe: Recipe, run: Run) -> Checkpoint:
             "processes": int(os.environ.get("WORLD_SIZE", 1)),
             "learning_rate": run.learning_rate,
             "seed": run.seed,
+            "encoder_images": recipe.encoder_images,
             "init": recipe.init and recipe.init.name,
             "yunet": recipe.yunet is not None,
         }

@@ -154,6 +154,8 @@ def _resume(task: Task, run: Run, provenance: dict[str, Any]) -> tuple[int, int]
             "as it is, or pass it as --init with another output folder."
         )
     restore(task, checkpoint.state)
+    if "started_from" in checkpoint.provenance:  # whether or not --init was repeated
+        provenance["started_from"] = checkpoint.provenance["started_from"]
     for optimizer, stored in zip(task.optimizers, checkpoint.optimizers, strict=False):
         optimizer.load_state_dict(optimizer.state_dict() | {"state": stored["state"]})
     return checkpoint.images_seen, checkpoint.provenance["images_seen"] - checkpoint.images_seen

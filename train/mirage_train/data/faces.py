@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from mirage_sdk.arrays import Array
 from mirage_sdk.errors import InputError
-from mirage_sdk.evaluation.photos import list_photos, read_photo
+from mirage_sdk.evaluation.photos import list_photos, read_still
 from mirage_sdk.evaluation.recognizer import Recognizer
 from mirage_sdk.faces import FaceDetector
 from mirage_sdk.files import atomic_output
@@ -76,7 +76,7 @@ class FaceData:
 def _aligned_faces(paths: Sequence[Path], detector: FaceDetector) -> Array:
     crops = []
     for path in tqdm(paths, "Aligning faces", disable=None):
-        photo = read_photo(path)
+        photo = read_still(path)
         crops += [
             cut(photo, align(face.landmarks, _STORED_LANDMARKS), (_STORED_SIZE, _STORED_SIZE))
             for face in detector.detect(photo, _MIN_FACE)

@@ -13,7 +13,7 @@ from mirage_sdk.arrays import Array
 from mirage_sdk.detection.outputs import LOCATOR_SIZE
 from mirage_sdk.detection.pyramid import shrink
 from mirage_sdk.errors import InputError
-from mirage_sdk.evaluation.photos import list_photos, read_photo
+from mirage_sdk.evaluation.photos import list_photos, read_still
 from mirage_sdk.faces import FaceDetector
 from mirage_sdk.imaging.geometry import cut, on_resized, roll_of, scale_of
 from mirage_train.data.faces import cached, fingerprint
@@ -82,7 +82,7 @@ def load_scenes(folder: Path, teacher: FaceDetector | None, cache: Path) -> list
     scenes = []
     for index in tqdm(np.unique(rows[:, 0]), f"Reading {folder.name}", disable=None):
         faces = rows[rows[:, 0] == index]
-        grey = cv2.cvtColor(read_photo(paths[int(index)]), cv2.COLOR_BGR2GRAY)
+        grey = cv2.cvtColor(read_still(paths[int(index)]), cv2.COLOR_BGR2GRAY)
         scenes.append(Scene(grey, faces[:, 1:5], faces[:, 5:].reshape(-1, 5, 2)))
     if not scenes:
         raise InputError(f"No photo in {folder} has a face to learn from.")
@@ -109,7 +109,7 @@ def _label(paths: Sequence[Path], teacher: FaceDetector) -> Array:
     rows = [
         [index, *face.box, *face.landmarks.ravel()]
         for index, path in enumerate(tqdm(paths, "Labelling", disable=None))
-        for face in teacher.detect(read_photo(path), _TEACHER_MIN_FACE)
+        for face in teacher.detect(read_still(path), _TEACHER_MIN_FACE)
     ]
     return np.array(rows).reshape(-1, 15)
 

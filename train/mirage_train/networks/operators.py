@@ -181,7 +181,8 @@ _PAD_MODES = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 def _gemm(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     product = x @ (weight.T if attributes.get("transB") else weight) * attributes.get("alpha", 1)
-    return product if bias is None else product + bias * attributes.get("beta", 1)
+    result: Tensor = product if bias is None else product + bias * attributes.get("beta", 1)
+    return result
 
 
 def _gemm_backward(call: Call, _: int, gradient: Tensor) -> Tensor:
@@ -236,7 +237,7 @@ def _clip_backward(call: Call, _: int, gradient: Tensor) -> Tensor:
 
 def _concat_backward(call: Call, index: int, gradient: Tensor) -> Tensor:
     axis = call.attributes["axis"]
-    return gradient.split([each.shape[axis] for each in call.inputs], axis)[index]
+    return torch.split(gradient, [each.shape[axis] for each in call.inputs], axis)[index]
 
 
 def _summed_to(x: Tensor, gradient: Tensor) -> Tensor:
