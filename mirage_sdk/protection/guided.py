@@ -12,7 +12,7 @@ from mirage_sdk.protection.contract import Effort, Settings, Subject, Verdict, c
 from mirage_sdk.protection.drafts import Draft, Sight, step
 
 WEAK_COSINE = 0.15  # docs/weights.md shows how often a judge still matches above and below it
-_LURE = 0.8  # the pull toward z. Without it, two protected photos would match each other.
+_LURE = 1.0  # the pull toward z. Without it, two protected photos would match each other.
 _OTHER_PERSON_COSINE = 0.2  # below it, a track has passed to someone else
 _IDENTITY_MEMORY = 0.8  # an adversary averages a clip, so a stream flees the average too
 _FOLLOWING_RATE = 0.15  # faster would flicker
@@ -30,12 +30,14 @@ class Schedule:
     corrections: int  # how often a face that comes out too close is rendered again, larger
 
 
-# Four steps are the fewest that protect as well as a generator with a louder change does, and
+# Five steps are the fewest that protect as well as a generator with a louder change does, and
 # past sixteen little is gained. Rates fall, so that the last views do not have the last word.
 SCHEDULES: dict[Effort, Schedule] = {
-    "realtime": Schedule((0.6, 0.5, 0.4, 0.3), goal=-0.1, following_steps=2, corrections=1),
+    "realtime": Schedule(
+        (0.6, 0.55, 0.45, 0.35, 0.25), goal=-0.05, following_steps=2, corrections=1
+    ),
     "thorough": Schedule(
-        tuple(np.linspace(0.6, 0.12, 16).tolist()), goal=-0.15, following_steps=16, corrections=1
+        tuple(np.linspace(0.6, 0.12, 16).tolist()), goal=-0.13, following_steps=16, corrections=1
     ),
 }
 
