@@ -24,6 +24,8 @@ _SCALES, _ROOM = (0.2, 0.3, 0.45, 0.7, 1.5, 3.0), (1.9, 1.6, 1.3, 1.1, 1.0, 0.95
 _LEAST_AMOUNT, _MOST_AMOUNT = 0.75, 1.25
 # A cosine falls by about this much for each unit of amount.
 _COSINE_PER_AMOUNT = 1.0
+# Two protected photos match each other less as this grows, and a clean photo more.
+_DECOY_PULL = 1.25
 # How far each step's view is out of line, about as far as two detectors disagree.
 _SHIFT, _ZOOM, _BLUR = 0.9, 0.02, (0.4, 0.65)
 _VIEWS = np.random.RandomState(0).uniform(-1, 1, (64, 4))  # RandomState's numbers never change
@@ -86,9 +88,9 @@ class Draft:
 
 
 def step(
-    backend: Backend, drafts: Sequence[Draft], sights: Sequence[Sight], lure: Array, rate: float
+    backend: Backend, drafts: Sequence[Draft], sights: Sequence[Sight], z: Array, rate: float
 ) -> Array:
-    """Move each draft away from its identity and toward `lure`. Returns their cosines before it."""
+    """Move each draft away from its identity and toward a decoy. Returns the cosines before it."""
     identities = np.stack([draft.identity for draft in drafts])
     controls = [_controls(*pair, rate) for pair in zip(drafts, sights, strict=True)]
     # The step's penalty grows faster with the amount, and alone would take back any added room.
@@ -97,7 +99,7 @@ def step(
         "step",
         np.stack([sight.crop for sight in sights]),
         np.stack([draft.state for draft in drafts]),
-        (identities - lure) * urgency,
+        (identities - _DECOY_PULL * _decoys(identities, z)) * urgency,
         np.array([astuple(each) for each in controls], np.float32),
     )
     for draft, row in zip(drafts, output, strict=True):
@@ -106,6 +108,16 @@ def step(
         draft.change = Change(cv2.merge(list(offset)), cv2.merge(list(motion)))
     cosines: Array = (output[:, -AIM_SIZE:] * identities).sum(axis=1)
     return cosines
+
+
+def _decoys(identities: Array, z: Array) -> Array:
+    """Made-up identities, at right angles to the real ones, that differ for each face and key.
+
+    One decoy for all of a key's faces would shift them alike, and leave their ranking as it was.
+    """
+    flipped = identities * np.resize(z, AIM_SIZE)
+    decoys: Array = flipped - identities * (flipped * identities).sum(axis=1, keepdims=True)
+    return decoys
 
 
 def _controls(draft: Draft, sight: Sight, rate: float) -> Controls[float]:

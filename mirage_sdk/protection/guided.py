@@ -12,7 +12,6 @@ from mirage_sdk.protection.contract import Effort, Settings, Subject, Verdict, c
 from mirage_sdk.protection.drafts import Draft, Sight, step
 
 WEAK_COSINE = 0.15  # docs/weights.md shows how often a judge still matches above and below it
-_LURE = 1.0  # the pull toward z. Without it, two protected photos would match each other.
 _OTHER_PERSON_COSINE = 0.2  # below it, a track has passed to someone else
 _IDENTITY_MEMORY = 0.8  # an adversary averages a clip, so a stream flees the average too
 _FOLLOWING_RATE = 0.15  # faster would flicker
@@ -34,10 +33,10 @@ class Schedule:
 # past sixteen little is gained. Rates fall, so that the last views do not have the last word.
 SCHEDULES: dict[Effort, Schedule] = {
     "realtime": Schedule(
-        (0.6, 0.55, 0.45, 0.35, 0.25), goal=-0.05, following_steps=2, corrections=1
+        (0.6, 0.55, 0.45, 0.35, 0.25), goal=-0.04, following_steps=2, corrections=1
     ),
     "thorough": Schedule(
-        tuple(np.linspace(0.6, 0.12, 16).tolist()), goal=-0.13, following_steps=16, corrections=1
+        tuple(np.linspace(0.6, 0.12, 16).tolist()), goal=-0.1, following_steps=16, corrections=1
     ),
 }
 
@@ -49,17 +48,16 @@ class Guided:
         self._backend = backend
 
     def protect(self, subjects: Sequence[Subject], settings: Settings) -> list[Verdict]:
-        schedule, sights = SCHEDULES[settings.effort], [Sight(each) for each in subjects]
+        sights = [Sight(each) for each in subjects]
         originals = self._embed([sight.crop for sight in sights])
-        lure = _lure(settings.z, originals[0])
         drafts = {
             index: subject.memory
             for index, subject in enumerate(subjects)
             if subject.memory and subject.memory.identity @ originals[index] > _OTHER_PERSON_COSINE
         }
-        self._follow(drafts, sights, originals, lure, schedule)
+        self._follow(drafts, sights, originals, settings)
         if new := [index for index in range(len(subjects)) if index not in drafts]:
-            begun = self._begin([sights[index] for index in new], originals[new], settings, lure)
+            begun = self._begin([sights[index] for index in new], originals[new], settings)
             drafts.update(zip(new, begun, strict=True))
         ordered = [drafts[index] for index in range(len(subjects))]
         cosines = self._render(ordered, sights, originals, settings)
@@ -71,16 +69,14 @@ class Guided:
     def _embed(self, crops: Sequence[Array]) -> Array:
         return self._backend.run("guide", np.stack(crops))
 
-    def _begin(
-        self, sights: Sequence[Sight], originals: Array, settings: Settings, lure: Array
-    ) -> list[Draft]:
+    def _begin(self, sights: Sequence[Sight], originals: Array, settings: Settings) -> list[Draft]:
         schedule, crops = SCHEDULES[settings.effort], [sight.crop for sight in sights]
         identities = _unit(originals + self._embed([crop[:, ::-1] for crop in crops]))
         z = np.repeat(settings.z[None], len(crops), axis=0)
         estimates = self._backend.run("field_generator", np.stack(crops), z)
         drafts = [Draft.from_estimate(*pair) for pair in zip(estimates, identities, strict=True)]
         for index, rate in enumerate(schedule.rates):
-            cosines = step(self._backend, drafts, sights, lure, rate)
+            cosines = step(self._backend, drafts, sights, settings.z, rate)
             # Earlier, the cosine is still falling by itself. A face's last word is `_render`'s.
             if len(schedule.rates) / 2 <= index < len(schedule.rates) - 1:
                 for draft, cosine in zip(drafts, cosines.tolist(), strict=True):
@@ -92,17 +88,19 @@ class Guided:
         drafts: dict[int, Draft],
         sights: Sequence[Sight],
         originals: Array,
-        lure: Array,
-        schedule: Schedule,
+        settings: Settings,
     ) -> None:
         """Give a step to the known faces that have waited longest."""
+        schedule = SCHEDULES[settings.effort]
         for index, draft in drafts.items():
             mean = _IDENTITY_MEMORY * draft.identity + (1 - _IDENTITY_MEMORY) * originals[index]
             draft.identity, draft.frames_unrefined = _unit(mean), draft.frames_unrefined + 1
         waiting = sorted(drafts, key=lambda index: -drafts[index].frames_unrefined)
         if due := waiting[: schedule.following_steps]:
             chosen = [drafts[index] for index in due]
-            cosines = step(self._backend, chosen, [sights[i] for i in due], lure, _FOLLOWING_RATE)
+            cosines = step(
+                self._backend, chosen, [sights[i] for i in due], settings.z, _FOLLOWING_RATE
+            )
             for draft, cosine in zip(chosen, cosines.tolist(), strict=True):
                 draft.steer(_FOLLOWING_STEERING * (cosine - schedule.goal))
 
@@ -134,8 +132,3 @@ class Guided:
 def _unit(vectors: Array) -> Array:
     units: Array = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
     return units
-
-
-def _lure(z: Array, embedding: Array) -> Array:
-    """z as a direction among the guide's embeddings, which are padded with zeros."""
-    return _LURE * _unit(np.resize(z, embedding.shape) * (embedding != 0))
