@@ -33,7 +33,7 @@ Examples = tuple[Array, Array, Array]  # indices into the data, clean crops and 
 
 def protected_examples(data: FaceData) -> Examples:
     """Each batch of faces has a key of its own."""
-    random, protector = np.random.default_rng(0), Protector("cpu")
+    random, protector = np.random.default_rng(0), Protector("cpu", threads=1)
     indices = random.permutation(len(data.crops))[:FACES]
     clean = data.augmented(indices, random)
     batches = np.array_split(clean, max(len(clean) // BATCH, 1))

@@ -78,8 +78,8 @@ def measure(frames: list[tuple[Array, list[Face]]], stream: Stream, judge: Recog
 
 
 def main(yunet_path: Path, judge_path: Path, *clips: Path) -> None:
-    yunet, judge = YuNetDetector(yunet_path), Recognizer(judge_path)
-    protector, rows = Protector(key="benchmark"), []
+    yunet, judge = YuNetDetector(yunet_path), Recognizer(judge_path, threads=1)
+    protector, rows = Protector(key="benchmark", threads=1), []
     for clip in clips:
         plain, barred = (list(labelled_frames(clip, yunet, bar)) for bar in (False, True))
         thorough = protector.with_effort("thorough")
