@@ -44,7 +44,7 @@ def after_h264(frames: list[Array]) -> list[Array]:
     height, width = (side // 2 * 2 for side in frames[0].shape[:2])
     with av.open(file := io.BytesIO(), "w", "h264") as container:
         stream = container.add_stream("libx264", 25, {"preset": "veryfast"})
-        stream.height, stream.width = height, width
+        stream.codec_context.height, stream.codec_context.width = height, width
         for frame in frames:
             even = np.ascontiguousarray(frame[:height, :width])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "bgr24")))

@@ -107,15 +107,15 @@ def test_a_missed_face_counts_as_recognised_and_flatters_no_figure(recognizer, p
 
 
 @needs_shared
-def test_the_shipped_weights_on_lfw(tmp_path):
-    judges = sorted(SHARED.glob("models/judges/*.onnx"))
-    arguments = ["--judges", *judges, "--yunet", YUNET, "--keys", 1, "-o", tmp_path]
-    assert mirage("evaluate", SHARED / "data/eval/lfw", *arguments) == 0
+def test_the_shipped_weights_on_celebahq(tmp_path):
+    judge = SHARED / "models/judges/sface.onnx"
+    arguments = ["--judges", judge, "--yunet", YUNET, "--keys", 1, "--effort", "realtime"]
+    assert mirage("evaluate", SHARED / "data/eval/celebahq", *arguments, "-o", tmp_path) == 0
     report = json.loads((tmp_path / "report.json").read_text())
-    assert all(judge["share"] <= 0.26 for judge in report["judges"].values())
-    assert report["psnr"] >= 30.85
-    assert report["ssim"] >= 0.91
-    assert report["shared_pattern"] <= 0.15
-    assert report["cosine_between_keys"] <= 0.5
+    assert report["judges"]["sface"]["share"] <= 0.2
+    assert report["psnr"] >= 32
+    assert report["ssim"] >= 0.93
+    assert report["shared_pattern"] <= 0.05
+    assert report["weak"] <= 0.1
     assert report["face_found"] >= 0.99
     assert cv2.imread(str(tmp_path / "sheet.png")).shape == (1500, 2000, 3)
