@@ -18,7 +18,8 @@ from mirage_sdk.cli.common import print_table
 
 ENCODER = ["-c:v", "libx264", "-crf", "18", "-preset", "veryfast"]
 FIRST_FRAME = (
-    "from mirage_sdk import Protector, self_check; Protector().protect(self_check.read_portrait())"
+    "from mirage_sdk import Protector; from mirage_sdk.backends.self_check import read_portrait;"
+    "Protector().protect(read_portrait())"
 )
 
 
@@ -50,6 +51,7 @@ def main(source: Path, photos: Path, large: Path, work: Path) -> None:
     ]
     commands = {
         "clip: mirage protect": [*protect, clip, "-o", work / "a.mp4"],
+        "clip: the same, realtime": [*protect, clip, "-o", work / "e.mp4", "--effort", "realtime"],
         "clip: deface": [*deface, clip, "-o", work / "b.mp4"],
         "clip: plain transcode": [*ffmpeg, clip, *ENCODER, work / "c.mp4"],
         "folder of photos": [*protect, photos, "-o", work / "photos"],

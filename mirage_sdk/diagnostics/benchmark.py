@@ -26,7 +26,7 @@ def sample_frame(size: tuple[int, int], faces: int) -> Array:
     """A BGR frame with `faces` portraits on real texture. One face is 2/9 of its height."""
     width, height = size
     clothes = read_portrait()[190:]
-    frame = cv2.resize(np.tile(clothes, (3, 1, 1)), size, interpolation=cv2.INTER_CUBIC)
+    frame = cv2.resize(np.tile(clothes, (2, 2, 1)), size, interpolation=cv2.INTER_CUBIC)
     rows = max(math.ceil(math.sqrt(faces * height / width)), 2)
     columns = max(math.ceil(faces / rows), 1)
     side = min(height // rows, width // columns)
