@@ -15,6 +15,7 @@ WEAK_COSINE = 0.15  # docs/weights.md shows how often a judge still matches abov
 _OTHER_PERSON_COSINE = 0.2  # below it, a track has passed to someone else
 _IDENTITY_MEMORY = 0.8  # an adversary averages a clip, so a stream flees the average too
 _FOLLOWING_RATE = 0.15  # faster would flicker
+_SLIPPED = 0.15  # above the goal: more than the noise between one view and the next
 # The share of a cosine's error that one step corrects: each step's view makes it noisy.
 _STEERING, _FOLLOWING_STEERING = 0.3, 0.1
 
@@ -26,6 +27,7 @@ class Schedule:
     rates: tuple[float, ...]  # one for each step of a new face
     goal: float
     following_steps: int  # in each frame, shared among the faces that a stream already knows
+    catch_up_steps: int  # further ones for a known face whose change has stopped fitting it
     corrections: int  # how often a face that comes out too close is rendered again, larger
 
 
@@ -33,10 +35,18 @@ class Schedule:
 # past sixteen little is gained. Rates fall, so that the last views do not have the last word.
 SCHEDULES: dict[Effort, Schedule] = {
     "realtime": Schedule(
-        (0.6, 0.55, 0.45, 0.35, 0.25), goal=-0.04, following_steps=2, corrections=1
+        (0.6, 0.55, 0.45, 0.35, 0.25),
+        goal=-0.04,
+        following_steps=2,
+        catch_up_steps=0,
+        corrections=1,
     ),
     "thorough": Schedule(
-        tuple(np.linspace(0.6, 0.12, 16).tolist()), goal=-0.1, following_steps=16, corrections=1
+        tuple(np.linspace(0.6, 0.12, 16).tolist()),
+        goal=-0.1,
+        following_steps=16,
+        catch_up_steps=4,
+        corrections=1,
     ),
 }
 
@@ -96,13 +106,17 @@ class Guided:
             mean = _IDENTITY_MEMORY * draft.identity + (1 - _IDENTITY_MEMORY) * originals[index]
             draft.identity, draft.frames_unrefined = _unit(mean), draft.frames_unrefined + 1
         waiting = sorted(drafts, key=lambda index: -drafts[index].frames_unrefined)
-        if due := waiting[: schedule.following_steps]:
-            chosen = [drafts[index] for index in due]
-            cosines = step(
-                self._backend, chosen, [sights[i] for i in due], settings.z, _FOLLOWING_RATE
+        due, steering = waiting[: schedule.following_steps], _FOLLOWING_STEERING
+        for _ in range(1 + schedule.catch_up_steps):
+            if not due:
+                break
+            chosen, seen = [drafts[index] for index in due], [sights[index] for index in due]
+            excesses = (
+                step(self._backend, chosen, seen, settings.z, _FOLLOWING_RATE) - schedule.goal
             )
-            for draft, cosine in zip(chosen, cosines.tolist(), strict=True):
-                draft.steer(_FOLLOWING_STEERING * (cosine - schedule.goal))
+            for draft, excess in zip(chosen, excesses.tolist(), strict=True):
+                draft.steer(steering * excess)
+            due, steering = [i for i, x in zip(due, excesses, strict=True) if x > _SLIPPED], 0
 
     def _render(
         self, drafts: Sequence[Draft], sights: Sequence[Sight], originals: Array, settings: Settings

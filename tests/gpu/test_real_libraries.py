@@ -49,6 +49,7 @@ def test_each_tensorrt_name_exists_in_the_real_bindings(major, tmp_path):
     if "MIRAGE_TENSORRT_BINDINGS" not in os.environ:
         pytest.skip("needs the bindings that .ci/run downloads")
     source = inspect.getsource(tensorrt_builder) + inspect.getsource(tensorrt_runtime)
+    source = re.sub(r"(?m)^from .*", "", source)  # our own package is named tensorrt too
     uses = re.findall(rf"\b_?({'|'.join(CLASSES)})\.(\w[\w.]*)", source)
     names = {CLASSES[variable] + name for variable, name in uses} - {
         "Runtime.append",

@@ -121,3 +121,10 @@ def test_weak_crops_are_named(protector, caplog):
 def test_a_pickled_stream_starts_afresh_with_the_same_key(protector):
     first = (stream := protector.stream()).protect(PORTRAIT)
     assert (pickle.loads(pickle.dumps(stream)).protect(PORTRAIT) == first).all()
+
+
+def test_a_thorough_stream_catches_up_when_the_landmarks_jump(protector):
+    stream = protector.with_effort("thorough").stream()
+    stream.protect(PORTRAIT, faces=[FACE])
+    (face,) = stream.process(PORTRAIT, faces=[moved(FACE, 1.5, 1.5)]).faces
+    assert face.cosine < 0.05
