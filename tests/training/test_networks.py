@@ -74,7 +74,7 @@ def test_release_gives_smooth_maps_of_unit_size():
     generator = Generator(RELEASE.shape)
     maps, _ = generator(IMAGES, Z)
     torch.testing.assert_close(generator.fields.rms(maps), torch.ones(2, 3, 1, 1))
-    assert maps[:, :2].diff(dim=3).abs().max() < 1
+    assert maps[:, :2].diff(dim=3).std() < 0.4  # unsmoothed, it would be about 1.4
 
 
 @pytest.mark.parametrize(

@@ -200,6 +200,7 @@ def descend_together(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     train(task := Slopes((0.2, 0.6)[rank]), Run(folder, images=2), {})
     (folder / str(rank)).write_text(str(task.network.weight.grad.item()))
+    torch.distributed.destroy_process_group()  # or its threads may abort the exit
 
 
 def test_gradients_are_averaged_over_processes(tmp_path):
