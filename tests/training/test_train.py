@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -200,7 +201,7 @@ def descend_together(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     train(task := Slopes((0.2, 0.6)[rank]), Run(folder, images=2), {})
     (folder / str(rank)).write_text(str(task.network.weight.grad.item()))
-    torch.distributed.destroy_process_group()  # or its threads may abort the exit
+    os._exit(0)  # gloo's threads can abort an orderly exit, which is not what is tested
 
 
 def test_gradients_are_averaged_over_processes(tmp_path):

@@ -1,6 +1,7 @@
 """The training loop: schedule, checkpoints, resuming and logging. Schedules count images."""
 
 import ctypes
+import gc
 import json
 import os
 import platform
@@ -70,6 +71,9 @@ def processes(device_name: str | None) -> Iterator[torch.device]:
         yield device
     finally:
         if distributed.is_initialized():
+            # A forgotten DistributedDataParallel would keep the group's threads alive, and they
+            # can abort the process as it exits.
+            gc.collect()
             distributed.destroy_process_group()
 
 
@@ -131,6 +135,8 @@ def train(task: Task, run: Run, provenance: dict[str, Any]) -> Checkpoint:
                     bar.set_postfix(_record(task, run, snapshot(), history))
                 history.clear()
                 saved = time.monotonic()
+    if together:
+        distributed.barrier()
     if rank == 0 and seen >= run.images:
         snapshot().compact().save(run.folder / "compact.pt")
     return snapshot()
